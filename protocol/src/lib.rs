@@ -1,0 +1,19 @@
+//! All that a front end knows of the engine: commands, events and the channel that carries them.
+//!
+//! Invariant: only host data crosses the channel.
+//! Invariant: every [`Request`] ends in exactly one [`Event::Finished`] or [`Event::Failed`].
+#![forbid(unsafe_code)]
+
+mod channel;
+mod command;
+mod event;
+mod failure;
+mod fault;
+mod settings;
+
+pub use channel::{Commands, Events, Handle};
+pub use command::{Command, Input, Message, ModelSpec, Request, RequestId, Role, Sampling};
+pub use event::{Event, FinishReason, MemoryUse, ModelInfo, Part, PromptInfo, Stats, Status};
+pub use failure::{Failure, FailureKind};
+pub use fault::{Fault, FaultKind, FaultPlan, FaultSyntaxError};
+pub use settings::{Applies, Backend, EngineSettings, Hosting, Knob, MemoryLimits};
