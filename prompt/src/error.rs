@@ -1,0 +1,103 @@
+use std::{
+    fmt::Display,
+    io,
+    path::{Path, PathBuf},
+};
+
+use protocol::{Failure, FailureKind};
+
+/// Why a model folder cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum ModelError {
+    #[error("{} is missing", .0.display())]
+    Missing(PathBuf),
+    #[error("cannot read {}: {cause}", file.display())]
+    Unreadable { file: PathBuf, cause: io::Error },
+    #[error("{} is damaged: {cause}", file.display())]
+    Damaged { file: PathBuf, cause: String },
+    #[error("{what} is not supported ({})", file.display())]
+    Unsupported { file: PathBuf, what: String },
+    #[error("this model is stored at {stored} bits and cannot run at {requested}")]
+    StoredBits { stored: u8, requested: u8 },
+    #[error("a model cannot run at {0} bits")]
+    UnknownBits(u8),
+}
+
+impl ModelError {
+    pub fn damaged(file: &Path, cause: impl Display) -> Self {
+        Self::Damaged { file: file.to_owned(), cause: cause.to_string() }
+    }
+
+    pub fn unsupported(file: &Path, what: impl Display) -> Self {
+        Self::Unsupported { file: file.to_owned(), what: what.to_string() }
+    }
+
+    pub fn io(file: &Path, cause: io::Error) -> Self {
+        match cause.kind() {
+            io::ErrorKind::NotFound => Self::Missing(file.to_owned()),
+            _ => Self::Unreadable { file: file.to_owned(), cause },
+        }
+    }
+
+    /// What to do about it.
+    pub fn advice(&self) -> String {
+        match self {
+            Self::Missing(_) | Self::Damaged { .. } => {
+                "Repair the model with `mlxchat pull REPO`, or copy its folder again."
+            }
+            Self::Unreadable { .. } => "Check the path and its permissions.",
+            Self::Unsupported { .. } => {
+                "Choose a Llama-family model in safetensors: unquantized, or MLX 4-bit or 8-bit."
+            }
+            Self::StoredBits { .. } => "Leave bits unset, or choose an unquantized checkpoint.",
+            Self::UnknownBits(_) => "Set bits to 4, 8 or 16.",
+        }
+        .to_owned()
+    }
+}
+
+impl From<ModelError> for Failure {
+    fn from(error: ModelError) -> Self {
+        Self::new(FailureKind::Model, error.to_string(), error.advice())
+    }
+}
+
+/// Why a chat cannot become a prompt, or tokens text.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PromptError {
+    #[error("this model has no chat template, so it looks like a base model")]
+    NoTemplate,
+    #[error("there is no message to answer")]
+    Empty,
+    #[error(
+        "the message needs {}{tokens} tokens and room for a reply, but the context holds {context}",
+        if *estimated { "about " } else { "" }
+    )]
+    TooLong { tokens: usize, estimated: bool, context: usize },
+    #[error("the model's chat template failed: {0}")]
+    Template(String),
+    #[error("the model's tokenizer failed: {0}")]
+    Tokenizer(String),
+}
+
+impl From<PromptError> for Failure {
+    fn from(error: PromptError) -> Self {
+        let failure = |kind, advice| Self::new(kind, error.to_string(), advice);
+        match error {
+            PromptError::NoTemplate => failure(
+                FailureKind::Model,
+                "Choose its instruct version, whose name usually ends in -Instruct or -Chat.",
+            ),
+            PromptError::Empty => failure(FailureKind::BadInput, "Write a message first."),
+            PromptError::TooLong { .. } => failure(
+                FailureKind::TooLong,
+                "Shorten the message or the system prompt, or use a larger context.",
+            )
+            .concerning("context"),
+            PromptError::Template(_) => {
+                failure(FailureKind::BadInput, "Start a new chat, or choose another model.")
+            }
+            PromptError::Tokenizer(_) => failure(FailureKind::Model, "Choose another model."),
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Where a chat that has outgrown its context may be cut.
+//!
+//! Each cut makes the engine read the whole prompt again, so cuts should be rare. The places for
+//! them are counted from the start of the chat and stay put as it grows, and the earliest place
+//! that fits is used: the prompt then keeps its beginning until the context is full again.
+
+use protocol::{Message, Role};
+
+const MOST_REPLY_ROOM: usize = 4096;
+/// About this many cuts go by while one context's worth of chat is written.
+const CUTS_A_CONTEXT: usize = 3;
+const TEMPLATE_TOKENS_A_MESSAGE: usize = 5;
+
+/// The tokens that a prompt may take before old turns leave it.
+pub(crate) fn prompt_budget(context: usize) -> usize {
+    context - (context / 4).min(MOST_REPLY_ROOM)
+}
+
+/// Indices of `chat` at which a prompt may begin, ascending from 0 to the start of the last turn.
+pub(crate) fn cuts(chat: &[Message], budget: usize) -> Vec<usize> {
+    let step = budget / CUTS_A_CONTEXT;
+    let mut cuts = vec![0];
+    let (mut start, mut since_cut) = (0, 0);
+    for turn in chat.chunk_by(|_, next| next.role != Role::User) {
+        let tokens: usize = turn.iter().map(rough_tokens).sum();
+        let is_last = start + turn.len() == chat.len();
+        // A long turn, such as a pasted document, should not have to leave with those before it.
+        if start > 0 && (since_cut >= step || tokens >= step || is_last) {
+            cuts.push(start);
+            since_cut = 0;
+        }
+        start += turn.len();
+        since_cut += tokens;
+    }
+    cuts
+}
+
+/// Only spaces the cuts; whether a prompt fits is decided on its real tokens.
+fn rough_tokens(message: &Message) -> usize {
+    let text = message.content.as_bytes();
+    let dense = text.iter().filter(|&&byte| !byte.is_ascii_alphabetic() && byte != b' ').count();
+    TEMPLATE_TOKENS_A_MESSAGE + text.len() / 4 + dense / 3
+}

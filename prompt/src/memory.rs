@@ -1,0 +1,155 @@
+//! What a model needs of memory, and whether it fits.
+
+use bytesize::ByteSize;
+use protocol::{Failure, FailureKind};
+use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
+
+use crate::{Affine, ModelConfig};
+
+/// The program, MLX, the tokenizer and a step's activations.
+const OVERHEAD: u64 = 150_000_000;
+const LARGEST_DEFAULT_CONTEXT: usize = 32_768;
+/// A model that leaves memory for fewer tokens is no use for a chat.
+const SMALLEST_DEFAULT_CONTEXT: usize = 512;
+/// A context that memory limits is rounded down to a multiple of this.
+const CONTEXT_BLOCK: usize = 256;
+
+/// A number of bytes as people read it, such as `3.4 GB`.
+pub fn size(bytes: u64) -> String {
+    ByteSize(bytes).display().si().to_string()
+}
+
+/// Bytes that a loaded model holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Footprint {
+    pub weights: u64,
+    pub kv_per_token: u64,
+}
+
+impl Footprint {
+    /// `bits` is what [`ModelConfig::run_bits`] gave.
+    pub fn of(config: &ModelConfig, bits: u8) -> Self {
+        let matrix = |path: &str, width: usize| {
+            let format = match &config.quantization {
+                Some(stored) => stored.of(path),
+                None => (bits < 16).then_some(Affine { bits, group: 64 }),
+            };
+            let weights = (width * config.hidden) as u64;
+            // Each group has a scale and a bias of two bytes.
+            format.map_or(weights * 2, |Affine { bits, group }| {
+                weights * u64::from(bits) / 8 + weights / group as u64 * 4
+            })
+        };
+        let (queries, keys) = (config.heads * config.head_dim, config.kv_heads * config.head_dim);
+        let projections = [
+            ("self_attn.q_proj", queries),
+            ("self_attn.k_proj", keys),
+            ("self_attn.v_proj", keys),
+            ("self_attn.o_proj", queries),
+            ("mlp.gate_proj", config.intermediate),
+            ("mlp.up_proj", config.intermediate),
+            ("mlp.down_proj", config.intermediate),
+        ];
+        let mut weights = matrix("model.embed_tokens", config.vocabulary);
+        if !config.tied_embeddings {
+            weights += matrix("lm_head", config.vocabulary);
+        }
+        for layer in 0..config.layers {
+            for (name, width) in projections {
+                weights += matrix(&format!("model.layers.{layer}.{name}"), width);
+            }
+        }
+        let kv_per_token = config.layers * config.kv_heads * 2 * (config.head_dim * 2 + 4);
+        Self { weights, kv_per_token: kv_per_token as u64 }
+    }
+
+    /// Everything, with `context` tokens in the cache.
+    pub fn total(&self, context: usize) -> u64 {
+        (self.weights + OVERHEAD).saturating_add(self.kv_per_token.saturating_mul(context as u64))
+    }
+
+    fn largest_context(&self, available: u64) -> usize {
+        (available.saturating_sub(self.total(0)) / self.kv_per_token) as usize
+    }
+}
+
+/// Bytes that this process could still take without swapping or passing its container's limit.
+pub fn available_memory() -> u64 {
+    // Where the system will not say, no model is refused for its size.
+    let Ok(mut system) = System::new() else { return u64::MAX };
+    system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+    let own_group = sysinfo::get_current_pid().ok().and_then(|pid| {
+        let nothing = ProcessRefreshKind::nothing().without_tasks();
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, nothing);
+        system.process(pid)?.cgroup_limits()
+    });
+    // A group's `free_memory` counts its page cache as used, though the kernel gives that back.
+    let in_group = own_group.map(|group| group.total_memory.saturating_sub(group.rss));
+    system.available_memory().min(in_group.unwrap_or(u64::MAX))
+}
+
+/// The context to run with. It is never more than the model's own, whatever was requested.
+pub fn fit(
+    config: &ModelConfig,
+    bits: u8,
+    requested_context: Option<usize>,
+    available: u64,
+) -> Result<usize, DoesNotFit> {
+    let own = |context: usize| context.min(config.max_positions);
+    let smallest = own(SMALLEST_DEFAULT_CONTEXT);
+    let least = requested_context.map_or(smallest, own);
+    let most = own(requested_context.unwrap_or(LARGEST_DEFAULT_CONTEXT));
+    let footprint = Footprint::of(config, bits);
+    let room = footprint.largest_context(available);
+    let rounded = room - room % CONTEXT_BLOCK;
+    if room >= least {
+        return Ok(if room >= most { most } else { rounded.max(least) });
+    }
+    let fits_at = |&fewer: &u8| Footprint::of(config, fewer).total(least) <= available;
+    Err(DoesNotFit {
+        needed: footprint.total(least),
+        available,
+        bits,
+        context: least,
+        smaller_context: (rounded > 0).then_some(rounded),
+        fewer_bits: [8, 4].into_iter().find(fits_at),
+    })
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "at {bits} bits with a context of {context} tokens the model needs {} of memory, but {} is available",
+    size(*needed),
+    size(*available)
+)]
+pub struct DoesNotFit {
+    pub needed: u64,
+    pub available: u64,
+    pub bits: u8,
+    pub context: usize,
+    /// A context that would fit at the same bits.
+    pub smaller_context: Option<usize>,
+    /// Bits at which the same context would fit.
+    pub fewer_bits: Option<u8>,
+}
+
+impl DoesNotFit {
+    /// What would fit.
+    pub fn advice(&self) -> String {
+        match (self.smaller_context, self.fewer_bits) {
+            (Some(context), Some(bits)) => {
+                format!("It would fit with a context of {context}, or at {bits} bits.")
+            }
+            (Some(context), None) => format!("It would fit with a context of {context}."),
+            (None, Some(bits)) => format!("It would fit at {bits} bits."),
+            (None, None) => "Close other programs, or choose a smaller model.".to_owned(),
+        }
+    }
+}
+
+impl From<DoesNotFit> for Failure {
+    fn from(refusal: DoesNotFit) -> Self {
+        let failure = Self::new(FailureKind::Memory, refusal.to_string(), refusal.advice());
+        if refusal.smaller_context.is_some() { failure.concerning("context") } else { failure }
+    }
+}

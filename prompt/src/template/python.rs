@@ -1,0 +1,96 @@
+//! What templates expect of Python and of transformers.
+
+use minijinja::{
+    Environment, Error, ErrorKind, State, Value,
+    value::{Kwargs, ValueKind},
+};
+
+const MAX_JSON_DEPTH: usize = 64;
+
+pub(super) fn install(environment: &mut Environment<'_>) {
+    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    environment.add_filter("tojson", tojson);
+    environment.add_function("raise_exception", |message: String| Err::<(), _>(invalid(message)));
+    environment.add_function("strftime_now", |format: &str| {
+        jiff::fmt::strtime::format(format, &jiff::ZonedDateTime::now()).map_err(invalid)
+    });
+}
+
+fn invalid(cause: impl ToString) -> Error {
+    Error::new(ErrorKind::InvalidOperation, cause.to_string())
+}
+
+/// Python's `json.dumps`. Jinja's own filter escapes HTML, which a model never saw in training.
+fn tojson(state: &State, value: &Value, options: Kwargs) -> Result<String, Error> {
+    let indent = options.get::<Option<u8>>("indent")?.map(usize::from);
+    let (between_items, after_key) = match options.get::<Option<Value>>("separators")? {
+        Some(pair) => {
+            (pair.get_item_by_index(0)?.to_string(), pair.get_item_by_index(1)?.to_string())
+        }
+        None => (if indent.is_some() { "," } else { ", " }.to_owned(), ": ".to_owned()),
+    };
+    let flag = |name| options.get::<Option<bool>>(name).map(Option::unwrap_or_default);
+    let (ensure_ascii, sort_keys) = (flag("ensure_ascii")?, flag("sort_keys")?);
+    options.assert_all_used()?;
+    JsonStyle { indent, between_items, after_key, ensure_ascii, sort_keys }.dump(state, value, 0)
+}
+
+struct JsonStyle {
+    indent: Option<usize>,
+    between_items: String,
+    after_key: String,
+    ensure_ascii: bool,
+    sort_keys: bool,
+}
+
+impl JsonStyle {
+    fn dump(&self, state: &State, value: &Value, depth: usize) -> Result<String, Error> {
+        if depth > MAX_JSON_DEPTH {
+            return Err(invalid("a value is nested too deeply for JSON"));
+        }
+        let inner = |item: &Value| self.dump(state, item, depth + 1);
+        let json = match value.kind() {
+            ValueKind::Map => {
+                let mut keys: Vec<_> = value.try_iter()?.collect();
+                if self.sort_keys {
+                    keys.sort();
+                }
+                let entry = |key: &Value| {
+                    let item = inner(&value.get_item(key)?)?;
+                    Ok(self.string(&key.to_string())? + &self.after_key + &item)
+                };
+                self.enclose('{', keys.iter().map(entry).collect::<Result<_, Error>>()?, '}', depth)
+            }
+            ValueKind::Seq | ValueKind::Iterable => {
+                let items = value.try_iter()?.map(|item| inner(&item));
+                self.enclose('[', items.collect::<Result<_, _>>()?, ']', depth)
+            }
+            ValueKind::String => self.string(&value.to_string())?,
+            _ => serde_json::to_string(value).map_err(invalid)?,
+        };
+        state.consume_fuel(1 + json.len() as u64 / 64)?;
+        Ok(json)
+    }
+
+    fn enclose(&self, open: char, items: Vec<String>, close: char, depth: usize) -> String {
+        let new_line = |depth: usize| match self.indent {
+            Some(indent) if !items.is_empty() => format!("\n{}", " ".repeat(indent * depth)),
+            _ => String::new(),
+        };
+        let (inside, outside) = (new_line(depth + 1), new_line(depth));
+        let items = items.join(&format!("{}{inside}", self.between_items));
+        format!("{open}{inside}{items}{outside}{close}")
+    }
+
+    fn string(&self, text: &str) -> Result<String, Error> {
+        let json = serde_json::to_string(text).map_err(invalid)?;
+        if !self.ensure_ascii {
+            return Ok(json);
+        }
+        let escape = |unit: u16| match u8::try_from(unit) {
+            Ok(byte @ ..0x7f) => char::from(byte).to_string(),
+            _ => format!("\\u{unit:04x}"),
+        };
+        Ok(json.encode_utf16().map(escape).collect())
+    }
+}
