@@ -1,0 +1,37 @@
+//! Finds models on disk and downloads them into the Hugging Face cache. Every call blocks.
+//!
+//! Invariant: only [`Hub::download`] makes requests, and the token goes to the hub's host alone.
+//! Invariant: a file appears in a snapshot only after its size and hash were checked.
+//! Invariant: nothing is written or removed outside the cache, whatever the hub answers.
+#![forbid(unsafe_code)]
+
+mod cache;
+mod client;
+mod download;
+mod error;
+mod hash;
+mod listing;
+mod progress;
+mod repo;
+mod resolve;
+mod settings;
+
+use std::path::PathBuf;
+
+pub use cache::Removal;
+pub use error::HubError;
+pub use listing::{Listed, Outlook, Source};
+pub use progress::{Cancel, Progress, Stage};
+pub use prompt::{available_memory, size};
+pub use repo::RepoId;
+pub use resolve::Located;
+pub use settings::Hub;
+
+/// A model's folder, downloaded first if it is not on disk.
+pub fn fetch(name: &str) -> Result<PathBuf, HubError> {
+    let hub = Hub::from_env();
+    match hub.resolve(name)? {
+        Located::OnDisk { folder, .. } => Ok(folder),
+        Located::Remote(repo) => hub.download(&repo, &Cancel::default(), |_| ()),
+    }
+}

@@ -1,0 +1,237 @@
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use prompt::{CONFIG, ChatFormat, ModelConfig, ModelError, SUPPORT_FILES, TOKENIZER, WEIGHT_INDEX};
+
+use crate::{
+    Cancel, Hub, HubError, Progress, RepoId, Stage,
+    cache::{Cached, WHOLE_REPO, length, open_to_append, remove_if_present},
+    client::{Client, RemoteFile},
+    hash::{Hasher, is_hex},
+    progress::Meter,
+};
+
+const BUFFER_BYTES: usize = 256 << 10;
+const LOCK_POLL: Duration = Duration::from_millis(100);
+/// The waits between tries that bring no new bytes.
+const RETRY_PAUSES: [Duration; 3] =
+    [Duration::from_millis(250), Duration::from_secs(1), Duration::from_secs(4)];
+
+impl Hub {
+    /// Brings the newest commit of a model into the cache and gives its folder. Files that are
+    /// there already are verified, and fetched again if damaged.
+    pub fn download(
+        &self,
+        repo: &RepoId,
+        cancel: &Cancel,
+        mut progress: impl FnMut(&Progress),
+    ) -> Result<PathBuf, HubError> {
+        let downloaded = self.download_with(repo, Meter::new(cancel, &mut progress));
+        match &downloaded {
+            Ok(folder) => tracing::info!(%repo, folder = %folder.display(), "downloaded"),
+            Err(error) => tracing::warn!(%repo, %error, "not downloaded"),
+        }
+        downloaded
+    }
+
+    fn download_with(&self, repo: &RepoId, mut meter: Meter<'_>) -> Result<PathBuf, HubError> {
+        if self.offline {
+            return Err(HubError::Offline(repo.clone()));
+        }
+        meter.update(Stage::Connecting, 0)?;
+        let client = Client::new(self, repo)?;
+        let revision = client.revision()?;
+        let spelled = revision.id.parse().ok().and_then(|id| repo.spelled_as(&id));
+        let cached = self.cached(spelled.as_ref().unwrap_or(repo));
+        let (support, weights) = choose_files(&client, repo, &revision.commit)?;
+        let files = || support.iter().chain(&weights);
+        meter.total = files().map(|file| file.size).fold(0, u64::saturating_add);
+
+        let mut job = Download { client, cached, commit: revision.commit, meter };
+        let _lock = job.lock(WHOLE_REPO)?;
+        let needed = files().map(|file| job.bytes_missing(file)).fold(0, u64::saturating_add);
+        let free = fs4::available_space(&self.cache).map_err(HubError::at(&self.cache))?;
+        if needed > free {
+            return Err(HubError::DiskSpace { needed, free, folder: self.cache.clone() });
+        }
+        let snapshot = job.cached.snapshot(&job.commit);
+        // Weights come last, so a snapshot that has them all has everything.
+        support.iter().try_for_each(|file| job.fetch(file))?;
+        ChatFormat::open(&snapshot)?;
+        weights.iter().try_for_each(|file| job.fetch(file))?;
+        job.cached.set_ref(&job.commit)?;
+        Ok(snapshot)
+    }
+}
+
+/// The small files and the weights. A model that we cannot run is refused before anything is written.
+fn choose_files(
+    client: &Client,
+    repo: &RepoId,
+    commit: &str,
+) -> Result<(Vec<RemoteFile>, Vec<RemoteFile>), HubError> {
+    let files = client.files(commit)?;
+    let names: Vec<_> = files.iter().map(|file| file.name.clone()).collect();
+    let has = |name: &str| names.iter().any(|listed| listed == name);
+    let text = |name| has(name).then(|| client.text(commit, name)).transpose();
+    let place = PathBuf::from(repo.to_string());
+    let lacking = |name: &str| ModelError::unsupported(&place, format!("a model without {name}"));
+
+    if let Some(config) = text(CONFIG)? {
+        ModelConfig::parse(&config, &place.join(CONFIG))?;
+    }
+    let chosen = prompt::choose_weights(&place, &names, text(WEIGHT_INDEX)?.as_deref());
+    let chosen = chosen.map_err(|error| match error {
+        ModelError::Missing(file) => {
+            lacking(&file.file_name().unwrap_or_default().to_string_lossy())
+        }
+        other => other,
+    })?;
+    if let Some(name) = [CONFIG, TOKENIZER].into_iter().find(|name| !has(name)) {
+        return Err(lacking(name).into());
+    }
+    let is_support = |file: &RemoteFile| SUPPORT_FILES.contains(&file.name.as_str());
+    let wanted: Vec<_> =
+        files.into_iter().filter(|file| is_support(file) || chosen.contains(&file.name)).collect();
+    match wanted.iter().find(|file| !is_hex(&file.hash, 40) && !is_hex(&file.hash, 64)) {
+        Some(file) => Err(HubError::BadAnswer(format!("it lists no hash for {}", file.name))),
+        None => Ok(wanted.into_iter().partition(is_support)),
+    }
+}
+
+struct Download<'a> {
+    client: Client,
+    cached: Cached,
+    commit: String,
+    meter: Meter<'a>,
+}
+
+impl Download<'_> {
+    fn lock(&mut self, name: &str) -> Result<File, HubError> {
+        loop {
+            if let Some(lock) = self.cached.try_lock(name)? {
+                return Ok(lock);
+            }
+            self.meter.update(Stage::Waiting, 0)?;
+            self.meter.pause(LOCK_POLL)?;
+        }
+    }
+
+    /// A file's place in the snapshot, its blob, and its blob while it is unfinished.
+    fn paths(&self, file: &RemoteFile) -> [PathBuf; 3] {
+        let blob = self.cached.blob(&file.hash);
+        let partial = blob.with_extension("incomplete");
+        [self.cached.snapshot(&self.commit).join(&file.name), blob, partial]
+    }
+
+    fn bytes_missing(&self, file: &RemoteFile) -> u64 {
+        let present = self.paths(file).iter().map(|path| length(path)).max();
+        file.size.saturating_sub(present.unwrap_or(0))
+    }
+
+    fn fetch(&mut self, file: &RemoteFile) -> Result<(), HubError> {
+        let [place, blob, partial] = self.paths(file);
+        let _lock = self.lock(&file.hash)?;
+        if !self.is_intact(&place, file)? {
+            // A link that still resolves leads to the blob, which has just been found damaged.
+            if (place.is_symlink() && place.exists()) || !self.is_intact(&blob, file)? {
+                remove_if_present(&blob)?;
+                self.transfer(file, &partial)?;
+                fs::rename(&partial, &blob).map_err(HubError::at(&blob))?;
+            }
+            self.cached.link(&file.hash, &place)?;
+        }
+        self.meter.finished += file.size;
+        Ok(())
+    }
+
+    fn is_intact(&mut self, path: &Path, file: &RemoteFile) -> Result<bool, HubError> {
+        Ok(path.is_file() && length(path) == file.size && self.hash(path, file)?.matches(file))
+    }
+
+    fn hash(&mut self, path: &Path, file: &RemoteFile) -> Result<Hasher, HubError> {
+        let mut hasher = Hasher::new(file);
+        let unreadable = |cause| ModelError::io(path, cause).into();
+        let reader = File::open(path).map_err(unreadable)?;
+        for_each_block(reader, unreadable, |block| {
+            hasher.update(block);
+            self.meter.update(Stage::Verifying, hasher.bytes)
+        })?;
+        Ok(hasher)
+    }
+
+    /// Completes `partial`, and keeps it only if its hash is right.
+    fn transfer(&mut self, file: &RemoteFile, partial: &Path) -> Result<(), HubError> {
+        loop {
+            let is_resumed = length(partial) > 0;
+            let out = open_to_append(partial)?;
+            let mut hasher = self.hash(partial, file)?;
+            let mut pauses = RETRY_PAUSES.iter();
+            let mut furthest = hasher.bytes;
+            while hasher.bytes < file.size {
+                let Err(error) = self.append(file, partial, &out, &mut hasher) else { break };
+                if hasher.bytes > furthest {
+                    (furthest, pauses) = (hasher.bytes, RETRY_PAUSES.iter());
+                }
+                let Some(&pause) = pauses.next().filter(|_| error.may_pass()) else {
+                    return Err(error);
+                };
+                tracing::warn!(file = file.name, %error, "trying again");
+                self.meter.pause(pause)?;
+            }
+            if hasher.matches(file) {
+                return out.sync_all().map_err(HubError::at(partial));
+            }
+            remove_if_present(partial)?;
+            // The fault may lie in what an earlier download left, so that gets one fresh start.
+            if !is_resumed {
+                return Err(HubError::Corrupt(file.name.clone()));
+            }
+        }
+    }
+
+    /// One request for the rest of the file.
+    fn append(
+        &mut self,
+        file: &RemoteFile,
+        partial: &Path,
+        mut out: &File,
+        hasher: &mut Hasher,
+    ) -> Result<(), HubError> {
+        let (start, body) = self.client.open(&self.commit, &file.name, hasher.bytes)?;
+        if start != hasher.bytes {
+            out.set_len(0).map_err(HubError::at(partial))?;
+            *hasher = Hasher::new(file);
+        }
+        let broken = |cause: io::Error| self.client.failed(cause);
+        for_each_block(body.take(file.size - start), broken, |block| {
+            out.write_all(block).map_err(HubError::at(partial))?;
+            hasher.update(block);
+            self.meter.update(Stage::Downloading, hasher.bytes)
+        })?;
+        if hasher.bytes < file.size {
+            return Err(broken(io::ErrorKind::UnexpectedEof.into()));
+        }
+        Ok(())
+    }
+}
+
+fn for_each_block(
+    mut reader: impl Read,
+    failed: impl Fn(io::Error) -> HubError,
+    mut take: impl FnMut(&[u8]) -> Result<(), HubError>,
+) -> Result<(), HubError> {
+    let mut buffer = vec![0; BUFFER_BYTES];
+    loop {
+        match reader.read(&mut buffer) {
+            Ok(0) => return Ok(()),
+            Ok(count) => take(&buffer[..count])?,
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+            Err(cause) => return Err(failed(cause)),
+        }
+    }
+}

@@ -1,0 +1,42 @@
+use std::path::{Path, PathBuf};
+
+use crate::{Hub, HubError, RepoId, settings::absolute};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Located {
+    /// `name` finds the same model again from any working folder.
+    OnDisk { name: String, folder: PathBuf },
+    /// Not on disk, or only in part.
+    Remote(RepoId),
+}
+
+impl Hub {
+    /// Finds the model that a path, a hub id, a hub address or a listed name stands for,
+    /// without any request.
+    pub fn resolve(&self, name: &str) -> Result<Located, HubError> {
+        let name = name.trim();
+        let path = absolute(&self.home, Path::new(name));
+        let at_path = || Located::OnDisk { name: path.display().to_string(), folder: path.clone() };
+        if name.starts_with(['/', '.', '~']) {
+            return if path.exists() { Ok(at_path()) } else { Err(HubError::NoFolder(path)) };
+        }
+        if path.join(prompt::CONFIG).is_file() {
+            return Ok(at_path());
+        }
+        let repo = name.parse().map(|repo| self.cached(&repo));
+        if let Ok(cached) = &repo
+            && let Some(folder) = cached.whole_snapshot()
+        {
+            return Ok(Located::OnDisk { name: cached.repo.to_string(), folder });
+        }
+        if let Some(found) = self.outside_cache().into_iter().find(|found| found.name == name) {
+            return Ok(Located::OnDisk { name: found.name, folder: found.folder });
+        }
+        match repo {
+            Ok(cached) => Ok(Located::Remote(cached.repo)),
+            // Loading it will say what the folder lacks.
+            Err(_) if path.exists() => Ok(at_path()),
+            Err(error) => Err(error),
+        }
+    }
+}
