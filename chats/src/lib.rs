@@ -1,0 +1,24 @@
+//! Chats as trees of messages, and their SQLite store.
+//!
+//! A screen changes a [`Chat`] in memory and hands it to [`Library::save`], which never blocks.
+//!
+//! Invariant: a message is never overwritten. Edits and regenerations are its siblings.
+//! Invariant: a database that is damaged, foreign or newer is reported and never written to.
+//! Invariant: saving more of a reply costs what was added, however long the reply is.
+#![forbid(unsafe_code)]
+
+mod chat;
+mod error;
+mod export;
+mod library;
+mod message;
+mod search;
+mod store;
+mod turns;
+
+pub use chat::Chat;
+pub use error::{Error, ErrorKind};
+pub use library::{Library, SaveState};
+pub use message::{Attachment, ChatId, Ending, Message, MessageId, Reply};
+pub use search::Preview;
+pub use store::{Hit, Store, Summary};

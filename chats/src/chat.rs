@@ -1,0 +1,412 @@
+//! One chat in memory: its tree, the branch in view, and what has yet to be saved.
+
+use std::{
+    collections::HashMap,
+    mem,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Instant,
+};
+
+use jiff::Timestamp;
+use protocol::{Event, FinishReason, ModelInfo, Part, Request, RequestId};
+
+use crate::{Attachment, ChatId, Ending, Message, MessageId, Reply, message::now};
+
+const TITLE_CHARS: usize = 60;
+
+#[derive(Debug)]
+pub struct Chat {
+    id: ChatId,
+    title: String,
+    created: Timestamp,
+    draft: String,
+    /// Oldest first, so parents come before their children.
+    messages: Vec<Message>,
+    index: HashMap<MessageId, usize>,
+    forks: HashMap<Option<MessageId>, Fork>,
+    /// The branch in view, as indexes into `messages`.
+    path: Vec<usize>,
+    streams: HashMap<RequestId, Stream>,
+    unsaved: Unsaved,
+    /// Set by the store when the chat was deleted under us, so that all of it is saved again.
+    lost: Arc<AtomicBool>,
+}
+
+/// The messages that share a parent.
+#[derive(Debug, Default)]
+struct Fork {
+    children: Vec<MessageId>,
+    chosen: usize,
+}
+
+#[derive(Debug)]
+struct Stream {
+    message: MessageId,
+    reasoning_since: Option<Instant>,
+    /// Bytes of the answer and of the reasoning that the store has been given.
+    saved: (usize, usize),
+}
+
+#[derive(Debug, Default)]
+struct Unsaved {
+    messages: Vec<MessageId>,
+    retracted: Vec<MessageId>,
+    title: bool,
+    path: bool,
+    draft: bool,
+    /// Whether the draft was saved before the chat had a message, and so a row.
+    early_draft: bool,
+}
+
+pub(crate) struct Changes {
+    pub chat: ChatId,
+    pub title: String,
+    pub created: Timestamp,
+    pub edits: Vec<Edit>,
+    pub lost: Arc<AtomicBool>,
+}
+
+pub(crate) enum Edit {
+    Put(Message),
+    Append {
+        message: MessageId,
+        text: String,
+        reasoning: String,
+    },
+    Retract(MessageId),
+    Title,
+    Leaf(Option<MessageId>),
+    Draft(String),
+    /// The draft of a chat that has not started.
+    NewDraft(String),
+}
+
+impl Default for Chat {
+    fn default() -> Self {
+        Self::restore(ChatId::fresh(), String::new(), now(), String::new(), Vec::new(), None)
+    }
+}
+
+impl Chat {
+    pub(crate) fn restore(
+        id: ChatId,
+        title: String,
+        created: Timestamp,
+        draft: String,
+        messages: Vec<Message>,
+        leaf: Option<MessageId>,
+    ) -> Self {
+        let mut chat = Self {
+            id,
+            title,
+            created,
+            draft,
+            messages: Vec::with_capacity(messages.len()),
+            index: HashMap::with_capacity(messages.len()),
+            forks: HashMap::with_capacity(messages.len()),
+            path: Vec::new(),
+            streams: HashMap::new(),
+            unsaved: Unsaved::default(),
+            lost: Arc::default(),
+        };
+        messages.into_iter().for_each(|message| chat.link(message));
+        chat.choose(leaf);
+        chat
+    }
+
+    pub fn id(&self) -> ChatId {
+        self.id
+    }
+
+    /// The start of the first message, until it is renamed.
+    pub fn title(&self) -> &str {
+        &self.title
+    }
+
+    pub fn created(&self) -> Timestamp {
+        self.created
+    }
+
+    pub fn draft(&self) -> &str {
+        &self.draft
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.messages.is_empty()
+    }
+
+    pub fn get(&self, id: MessageId) -> Option<&Message> {
+        self.index.get(&id).map(|&at| &self.messages[at])
+    }
+
+    /// The messages of every branch, oldest first.
+    pub fn messages(&self) -> &[Message] {
+        &self.messages
+    }
+
+    /// The branch in view, from the first message to the last.
+    pub fn path(&self) -> impl ExactSizeIterator<Item = &Message> + DoubleEndedIterator {
+        self.path.iter().map(|&at| &self.messages[at])
+    }
+
+    /// The message at `position` in [`Self::path`].
+    pub fn at(&self, position: usize) -> Option<&Message> {
+        self.path.get(position).map(|&at| &self.messages[at])
+    }
+
+    pub fn last(&self) -> Option<&Message> {
+        self.path().next_back()
+    }
+
+    /// The versions of a message, itself included, oldest first.
+    pub fn siblings(&self, id: MessageId) -> &[MessageId] {
+        let fork = self.get(id).and_then(|message| self.forks.get(&message.parent));
+        fork.map_or(&[], |fork| &fork.children)
+    }
+
+    /// Brings the branch through `id` into view: a sibling, or a search hit.
+    pub fn show(&mut self, id: MessageId) {
+        self.choose(Some(id));
+        self.unsaved.path = true;
+    }
+
+    /// A blank title changes nothing.
+    pub fn rename(&mut self, title: &str) {
+        if !title.trim().is_empty() {
+            self.title = one_line(title);
+            self.unsaved.title = true;
+        }
+    }
+
+    pub fn set_draft(&mut self, draft: &str) {
+        if self.draft != draft {
+            draft.clone_into(&mut self.draft);
+            self.unsaved.draft = true;
+        }
+    }
+
+    /// Adds the user's message after `parent` and shows it. To edit one, give that one's parent.
+    pub fn add_user(
+        &mut self,
+        parent: Option<MessageId>,
+        text: String,
+        attachments: Vec<Attachment>,
+    ) -> MessageId {
+        if self.title.is_empty() {
+            let name = attachments.first().map_or("Untitled", |file| &file.name);
+            self.title = title_from(if text.trim().is_empty() { name } else { &text });
+            self.unsaved.title = true;
+        }
+        self.add(parent, text, attachments, None)
+    }
+
+    /// Adds an empty reply to `parent` and shows it. [`Self::record`] fills it.
+    pub fn add_reply(&mut self, parent: MessageId, request: &Request) -> MessageId {
+        let id = self.add(Some(parent), String::new(), Vec::new(), Some(Box::default()));
+        self.continue_reply(id, request);
+        id
+    }
+
+    /// Lets `request` add to a reply, which stays the same message.
+    pub fn continue_reply(&mut self, id: MessageId, request: &Request) {
+        let Some(reply) = self.reply_mut(id) else { return };
+        *reply = Reply { reasoning_time: reply.reasoning_time, ..Reply::to(request) };
+        self.streams
+            .insert(request.id, Stream { message: id, reasoning_since: None, saved: (0, 0) });
+        self.unsaved.messages.push(id);
+    }
+
+    /// Applies an engine event to the reply that it concerns, if that is in this chat.
+    pub fn record(&mut self, event: &Event) -> Option<MessageId> {
+        let (Event::Started { id: request, .. }
+        | Event::Text { id: request, .. }
+        | Event::Finished { id: request, .. }
+        | Event::Failed { id: request, .. }) = event
+        else {
+            return None;
+        };
+        let stream = self.streams.get_mut(request)?;
+        let message = &mut self.messages[*self.index.get(&stream.message)?];
+        let (id, reply) = (message.id, message.reply.as_mut()?);
+        if let Some(since) = stream.reasoning_since.take() {
+            reply.reasoning_time += since.elapsed();
+        }
+        match event {
+            Event::Text { part: Part::Answer, text, .. } => message.text.push_str(text),
+            Event::Text { part: Part::Reasoning, text, .. } => {
+                message.reasoning.push_str(text);
+                stream.reasoning_since = Some(Instant::now());
+            }
+            Event::Started { prompt, .. } => {
+                (reply.sampling, reply.dropped_messages) =
+                    (prompt.sampling, prompt.dropped_messages);
+            }
+            Event::Finished { reason, stats, .. } => {
+                reply.stats = *stats;
+                reply.ending = Some(match reason {
+                    FinishReason::Stop => Ending::Complete,
+                    FinishReason::Length => Ending::Length,
+                    FinishReason::Cancelled => Ending::Stopped,
+                });
+            }
+            Event::Failed { failure, stats, .. } => {
+                (reply.stats, reply.ending) = (*stats, Some(Ending::Failed(failure.clone())));
+            }
+            _ => {}
+        }
+        if event.ends().is_some() {
+            self.streams.remove(request);
+        }
+        if !matches!(event, Event::Text { .. }) {
+            self.unsaved.messages.push(id);
+        }
+        Some(id)
+    }
+
+    /// Notes the bits and context that a reply really runs with. Call it on `Started`.
+    pub fn record_model(&mut self, id: MessageId, model: &ModelInfo) {
+        let Some(reply) = self.reply_mut(id) else { return };
+        (reply.bits, reply.context) = (Some(model.bits), Some(model.context));
+        self.unsaved.messages.push(id);
+    }
+
+    /// Ends every streaming reply as stopped, for when the user leaves the chat or the app.
+    pub fn stop_replies(&mut self) {
+        for stream in mem::take(&mut self.streams).into_values() {
+            let Some(reply) = self.reply_mut(stream.message) else { continue };
+            reply.ending = Some(Ending::Stopped);
+            self.unsaved.messages.push(stream.message);
+        }
+    }
+
+    /// Takes back the newest message. For one that was refused, take back its reply and then it.
+    pub fn retract_newest(&mut self) -> Option<Message> {
+        let message = self.messages.pop()?;
+        self.index.remove(&message.id);
+        if let Some(fork) = self.forks.get_mut(&message.parent) {
+            fork.children.pop();
+            fork.chosen = fork.chosen.min(fork.children.len().saturating_sub(1));
+        }
+        if self.messages.is_empty() {
+            self.title.clear();
+        }
+        self.choose(None);
+        self.unsaved.path = true;
+        self.unsaved.retracted.push(message.id);
+        Some(message)
+    }
+
+    fn reply_mut(&mut self, id: MessageId) -> Option<&mut Reply> {
+        self.messages[*self.index.get(&id)?].reply.as_deref_mut()
+    }
+
+    fn add(
+        &mut self,
+        parent: Option<MessageId>,
+        text: String,
+        attachments: Vec<Attachment>,
+        reply: Option<Box<Reply>>,
+    ) -> MessageId {
+        let (id, reasoning) = (MessageId::fresh(), String::new());
+        let at_end = parent == self.last().map(|last| last.id);
+        self.link(Message { id, parent, created: now(), text, reasoning, attachments, reply });
+        if at_end {
+            self.path.push(self.messages.len() - 1);
+        } else {
+            self.choose(Some(id));
+        }
+        self.unsaved.path = true;
+        self.unsaved.messages.push(id);
+        id
+    }
+
+    fn link(&mut self, mut message: Message) {
+        // Whatever the database holds, this keeps the tree free of cycles and hidden messages.
+        message.parent = message.parent.filter(|parent| self.index.contains_key(parent));
+        let fork = self.forks.entry(message.parent).or_default();
+        fork.chosen = fork.children.len();
+        fork.children.push(message.id);
+        self.index.insert(message.id, self.messages.len());
+        self.messages.push(message);
+    }
+
+    /// Turns each fork above `through` towards it, then follows the forks from the top.
+    fn choose(&mut self, mut through: Option<MessageId>) {
+        while let Some((id, parent)) = through.and_then(|id| Some((id, self.get(id)?.parent))) {
+            if let Some(fork) = self.forks.get_mut(&parent) {
+                fork.chosen = fork.children.iter().position(|&child| child == id).unwrap_or(0);
+            }
+            through = parent;
+        }
+        let below =
+            |parent| self.forks.get(&parent).and_then(|f| f.children.get(f.chosen).copied());
+        let ids = std::iter::successors(below(None), |&id| below(Some(id)));
+        self.path = ids.filter_map(|id| self.index.get(&id).copied()).collect();
+    }
+
+    pub(crate) fn take_changes(&mut self) -> Option<Changes> {
+        let mut unsaved = mem::take(&mut self.unsaved);
+        let lost = self.lost.swap(false, Ordering::Relaxed);
+        let mut changed: Vec<usize> = if lost {
+            (0..self.messages.len()).collect()
+        } else {
+            unsaved.messages.iter().filter_map(|id| self.index.get(id).copied()).collect()
+        };
+        changed.sort_unstable();
+        changed.dedup();
+
+        let mut edits: Vec<_> = unsaved.retracted.into_iter().map(Edit::Retract).collect();
+        edits.extend(changed.iter().map(|&at| Edit::Put(self.messages[at].clone())));
+        for stream in self.streams.values_mut() {
+            let Some(at) = self.index.get(&stream.message) else { continue };
+            let Message { id, text, reasoning, .. } = &self.messages[*at];
+            let saved = mem::replace(&mut stream.saved, (text.len(), reasoning.len()));
+            if saved != stream.saved && changed.binary_search(at).is_err() {
+                let (text, reasoning) = (text[saved.0..].into(), reasoning[saved.1..].into());
+                edits.push(Edit::Append { message: *id, text, reasoning });
+            }
+        }
+        if unsaved.title {
+            edits.push(Edit::Title);
+        }
+        if unsaved.path || lost {
+            edits.push(Edit::Leaf(self.last().map(|last| last.id)));
+        }
+        if self.is_empty() {
+            self.unsaved.early_draft = unsaved.early_draft || unsaved.draft;
+            edits.extend(unsaved.draft.then(|| Edit::NewDraft(self.draft.clone())));
+        } else {
+            unsaved.draft |= unsaved.early_draft || lost;
+            edits.extend(unsaved.early_draft.then(|| Edit::NewDraft(String::new())));
+            edits.extend(unsaved.draft.then(|| Edit::Draft(self.draft.clone())));
+        }
+        (!edits.is_empty()).then(|| Changes {
+            chat: self.id,
+            title: self.title.clone(),
+            created: self.created,
+            edits,
+            lost: self.lost.clone(),
+        })
+    }
+}
+
+pub(crate) fn one_line(text: &str) -> String {
+    let words = text.split(|c: char| c.is_whitespace() || c.is_control());
+    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
+}
+
+fn title_from(text: &str) -> String {
+    use unicode_segmentation::UnicodeSegmentation;
+    let text = text.trim_start();
+    let start = one_line(&text[..text.floor_char_boundary(4096)]);
+    match start.grapheme_indices(true).nth(TITLE_CHARS) {
+        Some((end, _)) => {
+            let word_end = start[..end].rfind(' ').filter(|&space| space > end / 2);
+            format!("{}…", &start[..word_end.unwrap_or(end)])
+        }
+        None => start,
+    }
+}

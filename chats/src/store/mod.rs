@@ -1,0 +1,165 @@
+//! The SQLite database. Every call blocks; [`crate::Library`] makes them on a thread of its own.
+
+mod open;
+mod read;
+mod write;
+
+use std::{
+    cell::OnceCell,
+    path::{Path, PathBuf},
+    sync::atomic::Ordering,
+    time::Duration,
+};
+
+use rusqlite::{Connection, Transaction, TransactionBehavior};
+
+pub use self::read::{Hit, Summary};
+use crate::{
+    Chat, ChatId, Error, ErrorKind,
+    chat::{Changes, one_line},
+    message::now,
+    search::Query,
+};
+
+/// After this long, a deletion that its app never made final is taken to be final.
+const UNDO_LIMIT: Duration = Duration::from_secs(3600);
+
+pub struct Store {
+    db: Connection,
+    path: PathBuf,
+    damage: OnceCell<Error>,
+    /// The chats that this copy of the app has deleted and may yet restore.
+    deleted: Vec<ChatId>,
+}
+
+impl Store {
+    /// Opens the database, creating it if there is none.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let db = open::open(path).map_err(|error| error.at(path))?;
+        Ok(Self { db, path: path.into(), damage: OnceCell::new(), deleted: Vec::new() })
+    }
+
+    /// Every chat, the latest first.
+    pub fn list(&self) -> Result<Vec<Summary>, Error> {
+        self.read(read::list)
+    }
+
+    pub fn load(&self, id: ChatId) -> Result<Chat, Error> {
+        self.read(|db| read::load(db, id))
+    }
+
+    pub fn latest(&self) -> Result<Option<Chat>, Error> {
+        self.read(|db| read::latest(db)?.map(|id| read::load(db, id)).transpose())
+    }
+
+    /// The unsent draft of the chat that has no message yet.
+    pub fn new_draft(&self) -> Result<String, Error> {
+        self.read(|db| read::draft(db, write::NEW_CHAT))
+    }
+
+    /// The last `limit` different messages that the user sent, oldest first.
+    pub fn history(&self, limit: usize) -> Result<Vec<String>, Error> {
+        self.read(|db| read::history(db, limit))
+    }
+
+    /// The chats whose titles, then the messages whose text or attachments, hold every word of
+    /// `query`, the latest first.
+    pub fn search(&self, query: &str, limit: usize) -> Result<Vec<Hit>, Error> {
+        Query::new(query).map_or(Ok(Vec::new()), |q| self.read(|db| read::search(db, &q, limit)))
+    }
+
+    /// Reads the whole file to find damage.
+    pub fn check(&self) -> Result<(), Error> {
+        self.read(|db| {
+            match db.query_row("PRAGMA quick_check(1)", [], |r| r.get::<_, String>(0))? {
+                verdict if verdict == "ok" => Ok(()),
+                verdict => Err(Error::new(ErrorKind::Damaged, one_line(&verdict))),
+            }
+        })
+    }
+
+    /// Writes what has changed. After an error, the next call writes the whole chat.
+    pub fn save(&mut self, chat: &mut Chat) -> Result<(), Error> {
+        let Some(changes) = chat.take_changes() else { return Ok(()) };
+        let saved = self.apply(std::slice::from_ref(&changes));
+        saved.inspect_err(|_| changes.lost.store(true, Ordering::Relaxed))
+    }
+
+    pub(crate) fn apply(&self, batch: &[Changes]) -> Result<(), Error> {
+        self.write(|db| batch.iter().try_for_each(|changes| write::apply(db, changes)))
+    }
+
+    /// A blank title changes nothing.
+    pub fn rename(&mut self, id: ChatId, title: &str) -> Result<(), Error> {
+        let sql = "UPDATE chats SET title = coalesce(nullif(?2, ''), title) WHERE id = ?1";
+        self.write(|db| found(id, db.execute(sql, (id.0, one_line(title)))?))
+    }
+
+    /// Hides a chat until [`Self::restore`] or [`Self::erase_deleted`].
+    pub fn delete(&mut self, id: ChatId) -> Result<(), Error> {
+        let sql = "UPDATE chats SET deleted = ?2 WHERE id = ?1";
+        self.write(|db| found(id, db.execute(sql, (id.0, now().as_millisecond()))?))?;
+        self.deleted.push(id);
+        Ok(())
+    }
+
+    pub fn restore(&mut self, id: ChatId) -> Result<(), Error> {
+        let sql = "UPDATE chats SET deleted = NULL WHERE id = ?1 AND deleted > 0";
+        self.write(|db| found(id, db.execute(sql, [id.0])?))
+    }
+
+    /// Removes every trace of the chats that this store deleted. Closing a library does it too.
+    pub fn erase_deleted(&mut self) -> Result<(), Error> {
+        let cutoff = now().as_millisecond() - UNDO_LIMIT.as_millis() as i64;
+        let doomed = self.read(|db| read::deleted(db, cutoff, &self.deleted))?;
+        for &id in &doomed {
+            // In steps, so that another copy of the app can save in between.
+            while !self.write(|db| write::erase_some(db, id))? {}
+        }
+        self.deleted.clear();
+        if !doomed.is_empty() {
+            // The log still holds the old pages.
+            let emptied = self.db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+            self.noting_damage(emptied.map_err(Error::from))?;
+        }
+        Ok(())
+    }
+
+    fn read<T>(&self, work: impl FnOnce(&Connection) -> Result<T, Error>) -> Result<T, Error> {
+        self.transact(TransactionBehavior::Deferred, work)
+    }
+
+    fn write<T>(&self, work: impl FnOnce(&Connection) -> Result<T, Error>) -> Result<T, Error> {
+        match self.damage.get() {
+            Some(damage) => Err(damage.clone()),
+            None => self.transact(TransactionBehavior::Immediate, work),
+        }
+    }
+
+    fn transact<T>(
+        &self,
+        behavior: TransactionBehavior,
+        work: impl FnOnce(&Connection) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let attempt = || {
+            let transaction = Transaction::new_unchecked(&self.db, behavior)?;
+            let result = work(&transaction)?;
+            transaction.commit()?;
+            Ok(result)
+        };
+        self.noting_damage(attempt())
+    }
+
+    fn noting_damage<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
+        result.map_err(|error| error.at(&self.path)).inspect_err(|error| {
+            if error.kind == ErrorKind::Damaged && self.damage.set(error.clone()).is_ok() {
+                // It fails only for an unknown option.
+                let _ = open::write_on_close(&self.db, false);
+            }
+        })
+    }
+}
+
+fn found(id: ChatId, rows: usize) -> Result<(), Error> {
+    if rows == 0 { Err(Error::new(ErrorKind::NoSuchChat, id)) } else { Ok(()) }
+}

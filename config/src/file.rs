@@ -1,0 +1,181 @@
+//! Reads `config.toml` into checked values.
+
+use std::{collections::BTreeMap, fs, io, ops::Range, path::Path};
+
+use toml_edit::{Document, Item, TableLike};
+
+use crate::{Problem, SETTINGS, Scope, Severity, UnknownKey, Value, value::strings};
+
+/// One line under `[keys]`. The chat screen knows which commands and keys exist.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeyBinding {
+    pub command: String,
+    /// Empty leaves the command without a key.
+    pub keys: Vec<String>,
+    pub line: usize,
+}
+
+/// A setting's key, and whose it is.
+pub(crate) type Slot = (Scope, &'static str);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Contents {
+    pub values: BTreeMap<Slot, Value>,
+    pub keys: Vec<KeyBinding>,
+}
+
+#[derive(Default)]
+pub(crate) struct Parsed {
+    pub contents: Contents,
+    pub problems: Vec<Problem>,
+    /// The slots whose values were wrong.
+    pub refused: Vec<Slot>,
+}
+
+/// `None` if there is no such file.
+pub(crate) fn read(path: &Path) -> Result<Option<String>, Problem> {
+    let problem = |message: String| Problem::in_file(Severity::Error, path, None, message);
+    match fs::read_to_string(path) {
+        Ok(text) => Ok(Some(text)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            Err(problem("it is not UTF-8 text: save it as UTF-8".into()))
+        }
+        Err(error) => Err(problem(format!("it cannot be read: {error}"))),
+    }
+}
+
+pub(crate) fn parse_toml<'a>(path: &Path, text: &'a str) -> Result<Document<&'a str>, Problem> {
+    Document::parse(text).map_err(|error| {
+        let line = error.span().map(|span| line_at(text, span.start));
+        let source = line.and_then(|line| text.lines().nth(line - 1)).unwrap_or("");
+        let source: String = source.trim().chars().take(60).collect();
+        let message = format!("`{}` is not valid TOML: {}", source, error.message());
+        Problem::in_file(Severity::Error, path, line, message)
+    })
+}
+
+pub(crate) fn parse(path: &Path, text: &str) -> Result<Parsed, Problem> {
+    let document = parse_toml(path, text)?;
+    let mut reader = Reader { path, text, parsed: Parsed::default() };
+    reader.settings(document.as_table(), &Scope::AllModels, "");
+    reader.parsed.problems.sort_by_key(|problem| problem.line);
+    Ok(reader.parsed)
+}
+
+fn line_at(text: &str, offset: usize) -> usize {
+    text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
+}
+
+struct Reader<'a> {
+    path: &'a Path,
+    text: &'a str,
+    parsed: Parsed,
+}
+
+/// A key, its item and where the key is written.
+type Entry<'t> = (&'t str, &'t Item, Option<Range<usize>>);
+
+fn entries(table: &dyn TableLike) -> impl Iterator<Item = Entry<'_>> {
+    table.iter().map(|(name, item)| (name, item, table.key(name).and_then(|key| key.span())))
+}
+
+impl Reader<'_> {
+    fn settings(&mut self, table: &dyn TableLike, scope: &Scope, prefix: &str) {
+        let at_top = *scope == Scope::AllModels;
+        for (name, item, span) in entries(table) {
+            let key = format!("{prefix}{name}");
+            match (key.as_str(), item.as_table_like()) {
+                ("sampling" | "mlx", Some(table)) => {
+                    self.settings(table, scope, &format!("{key}."));
+                }
+                ("keys", Some(table)) if at_top => self.keys(table),
+                ("models", Some(table)) if at_top => self.models(table),
+                ("sampling" | "mlx" | "keys" | "models", _) => {
+                    let message = format!("`{key}` is a section of its own: write [{key}]");
+                    self.report(Severity::Error, span, message);
+                }
+                _ => self.setting(scope, &key, item, span),
+            }
+        }
+    }
+
+    fn setting(&mut self, scope: &Scope, key: &str, item: &Item, span: Option<Range<usize>>) {
+        let Some(setting) = SETTINGS.iter().find(|setting| setting.key == key) else {
+            return self.report(Severity::Warning, span, unknown(scope, key, item));
+        };
+        if *scope != Scope::AllModels && !setting.per_model {
+            let message = format!("`{key}` is for all models, and is ignored in a model's section");
+            return self.report(Severity::Warning, span, message);
+        }
+        let slot = (scope.clone(), setting.key);
+        match item.as_value().and_then(|value| setting.kind.read(value)) {
+            Some(value) => drop(self.parsed.contents.values.insert(slot, value)),
+            None => {
+                let given = item.span().and_then(|span| self.text.get(span)).unwrap_or("a table");
+                self.report(Severity::Error, span, setting.refuse(given));
+                self.parsed.refused.push(slot);
+            }
+        }
+    }
+
+    fn models(&mut self, models: &dyn TableLike) {
+        for (name, item, span) in entries(models) {
+            match item.as_table_like() {
+                Some(table) => self.settings(table, &Scope::Model(name.into()), ""),
+                None => {
+                    let message = format!(r#"`{name}` needs a model: put it under [models."ID"]"#);
+                    self.report(Severity::Warning, span, message);
+                }
+            }
+        }
+    }
+
+    fn keys(&mut self, table: &dyn TableLike) {
+        for (command, item, span) in entries(table) {
+            match item.as_value().and_then(strings) {
+                Some(keys) => {
+                    let line = span.map_or(1, |span| line_at(self.text, span.start));
+                    let binding = KeyBinding { command: command.into(), keys, line };
+                    self.parsed.contents.keys.push(binding);
+                }
+                // The default file ends with [keys], so that is where appended settings land.
+                None if SETTINGS.iter().any(|setting| setting.name() == command) => {
+                    let message = unknown(&Scope::AllModels, &format!("keys.{command}"), item);
+                    self.report(Severity::Warning, span, message);
+                }
+                None => {
+                    let message =
+                        format!(r#"`keys.{command}` takes a key such as "ctrl-n", or a list"#);
+                    self.report(Severity::Error, span, message);
+                }
+            }
+        }
+    }
+
+    fn report(&mut self, severity: Severity, span: Option<Range<usize>>, message: impl ToString) {
+        let line = span.map(|span| line_at(self.text, span.start));
+        self.parsed.problems.push(Problem::in_file(severity, self.path, line, message));
+    }
+}
+
+fn unknown(scope: &Scope, key: &str, item: &Item) -> String {
+    let name = key.rsplit('.').next().unwrap_or(key);
+    let misplaced = SETTINGS.iter().find(|setting| setting.name() == name);
+    match (misplaced.map(|setting| setting.section()), scope) {
+        (Some(None), Scope::AllModels) => format!("`{name}` belongs above the first [section]"),
+        (Some(Some(section)), Scope::AllModels) => format!("`{name}` belongs under [{section}]"),
+        (Some(None), Scope::Model(model)) => format!("`{name}` belongs under [models.{model:?}]"),
+        (Some(Some(section)), Scope::Model(model)) => {
+            format!("`{name}` belongs under [models.{model:?}.{section}]")
+        }
+        (None, _) => match UnknownKey::new(key) {
+            UnknownKey { suggestion: None, .. }
+                if item.is_table() && *scope != Scope::AllModels =>
+            {
+                format!(r#"`{key}` is not a section; a model's id goes in quotes: [models."ID"]"#)
+            }
+            unknown => unknown.to_string(),
+        },
+    }
+}
