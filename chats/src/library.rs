@@ -176,3 +176,34 @@ fn merge(edits: &mut Vec<Edit>, edit: Edit) {
         (_, edit) => edits.push(edit),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_disk_is_reported_once_and_nothing_is_lost() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("chats.db");
+        let (sender, states) = mpsc::channel();
+        let library = Library::start(path.clone(), move |state| drop(sender.send(state))).unwrap();
+        let limit = |pages| library.call(move |store| store.limit_pages(pages), Result::unwrap);
+        let mut chat = Chat::default();
+        let first = chat.add_user(None, "fits".into(), Vec::new());
+        library.save(&mut chat);
+
+        limit(1);
+        let second = chat.add_user(Some(first), "does not fit ".repeat(9999), Vec::new());
+        library.save(&mut chat);
+        let state = states.recv().unwrap();
+        assert!(matches!(state, SaveState::Failing(Error { kind: ErrorKind::DiskFull, .. })));
+        chat.add_user(Some(second), "meanwhile".into(), Vec::new());
+        library.save(&mut chat);
+        let on_disk = || Store::open(&path).unwrap().latest().unwrap().unwrap();
+        assert_eq!(on_disk().messages(), &chat.messages()[..1]);
+
+        limit(1_000_000);
+        assert_eq!(states.recv().unwrap(), SaveState::Recovered);
+        assert_eq!(on_disk().messages(), chat.messages());
+    }
+}

@@ -9,12 +9,14 @@ const INTRODUCTION: &str = "\
 # To set a value, remove the # before its key. `mlxchat config check` finds mistakes.
 ";
 
-const OTHER_SECTIONS: &str = r#"
+const KEYS: &str = r#"
 # Keys for commands, by the names that F1 shows: one key, or a list.
 [keys]
 # new = "ctrl-t"
 # retry = ["ctrl-r", "f5"]
+"#;
 
+const MODELS: &str = r#"
 # A model's own section outranks the values above.
 # [models."HuggingFaceTB/SmolLM2-360M-Instruct"]
 # system = "Answer in one sentence."
@@ -26,6 +28,8 @@ pub fn default_file() -> String {
     let mut text = String::from(INTRODUCTION);
     for section in SETTINGS.chunk_by(|a, b| a.section() == b.section()) {
         if let Some(name) = section[0].section() {
+            // Not last, where a setting added to the end of the file would pass for a key.
+            text += if name == "mlx" { KEYS } else { "" };
             text += &format!("\n[{name}]\n");
         }
         for setting in section {
@@ -40,7 +44,7 @@ pub fn default_file() -> String {
             );
         }
     }
-    text + OTHER_SECTIONS
+    text + MODELS
 }
 
 fn example(setting: &Setting) -> String {

@@ -139,11 +139,6 @@ impl Reader<'_> {
                     let binding = KeyBinding { command: command.into(), keys, line };
                     self.parsed.contents.keys.push(binding);
                 }
-                // The default file ends with [keys], so that is where appended settings land.
-                None if SETTINGS.iter().any(|setting| setting.name() == command) => {
-                    let message = unknown(&Scope::AllModels, &format!("keys.{command}"), item);
-                    self.report(Severity::Warning, span, message);
-                }
                 None => {
                     let message =
                         format!(r#"`keys.{command}` takes a key such as "ctrl-n", or a list"#);

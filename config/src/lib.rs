@@ -20,7 +20,7 @@ mod watch;
 pub use describe::{default_file, markdown_tables};
 pub use file::KeyBinding;
 pub use layers::{Config, Flags, Resolved, Scope, Source};
-pub use paths::{Paths, create_private_folder};
+pub use paths::{Paths, create_private_folder, expand_tilde};
 pub use problem::{Problem, Severity};
 pub use save::SaveError;
 pub use table::{Group, Mlx, SETTINGS, Setting, UnknownKey};

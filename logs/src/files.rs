@@ -62,3 +62,48 @@ impl Write for Rotating {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Reader;
+
+    fn write(folder: &Path, copy: u32, number: u64) {
+        let line = format!("time INFO {copy} test: {number:01000}\n");
+        Rotating(folder.into()).write_all(line.as_bytes()).unwrap();
+    }
+
+    #[test]
+    fn ten_times_the_limit_from_two_copies_keeps_the_newest_whole_and_bounded() {
+        let folder = tempfile::tempdir().unwrap();
+        let each = 5 * MAX_BYTES / 1000;
+        std::thread::scope(|scope| {
+            for copy in [1, 2] {
+                let folder = folder.path();
+                scope.spawn(move || (0..each).for_each(|number| write(folder, copy, number)));
+            }
+        });
+        let files = fs::read_dir(folder.path()).unwrap();
+        let bytes: u64 = files.map(|file| file.unwrap().metadata().unwrap().len()).sum();
+        assert!(MAX_BYTES / 2 < bytes && bytes <= MAX_BYTES, "{bytes}");
+
+        let records = Reader::new(folder.path()).read().unwrap();
+        assert_eq!(records.iter().map(|r| r.text.len() as u64 + 19).sum::<u64>(), bytes);
+        for copy in [1, 2] {
+            let own = records.iter().rev().filter(|record| record.pid == copy);
+            assert!(own.zip((0..each).rev()).all(|(record, n)| record.text.parse() == Ok(n)));
+        }
+    }
+
+    #[test]
+    fn a_reader_misses_nothing_across_rotations_or_after_a_cut_record() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(current_file(folder.path()), "time IN").unwrap();
+        let mut reader = Reader::new(folder.path());
+        for batch in [0..1, 1..1, 1..2500, 2500..2501, 2501..5000] {
+            batch.clone().for_each(|number| write(folder.path(), 1, number));
+            let records = reader.read().unwrap();
+            assert!(records.iter().map(|record| record.text.parse::<u64>().unwrap()).eq(batch));
+        }
+    }
+}

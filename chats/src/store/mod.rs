@@ -125,6 +125,12 @@ impl Store {
         Ok(())
     }
 
+    /// Past the limit, SQLite fails as it does on a full disk.
+    #[cfg(test)]
+    pub(crate) fn limit_pages(&self, pages: u32) -> Result<(), Error> {
+        Ok(self.db.pragma_update(None, "max_page_count", pages)?)
+    }
+
     fn read<T>(&self, work: impl FnOnce(&Connection) -> Result<T, Error>) -> Result<T, Error> {
         self.transact(TransactionBehavior::Deferred, work)
     }

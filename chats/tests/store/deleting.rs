@@ -1,0 +1,88 @@
+use chats::{ErrorKind, Library};
+
+use super::*;
+
+fn on_disk(folder: &Folder, text: &str) -> bool {
+    let holds = |bytes: Vec<u8>| bytes.windows(text.len()).any(|part| part == text.as_bytes());
+    folder.files().iter().any(|file| std::fs::read(file).is_ok_and(holds))
+}
+
+#[test]
+fn a_deleted_chat_is_hidden_until_it_is_restored() {
+    let folder = Folder::new();
+    let mut store = folder.store();
+    let chat = saved(&mut store, "question", "answer");
+    store.rename(chat.id(), " New\nname ").unwrap();
+    store.rename(chat.id(), " ").unwrap();
+    store.delete(chat.id()).unwrap();
+    assert_eq!((store.list().unwrap(), store.search("answer", 9).unwrap()), (vec![], vec![]));
+    assert_eq!(store.load(chat.id()).unwrap_err().kind, ErrorKind::NoSuchChat);
+
+    folder.store().erase_deleted().unwrap();
+    store.restore(chat.id()).unwrap();
+    store.erase_deleted().unwrap();
+    let restored = store.load(chat.id()).unwrap();
+    assert_eq!((restored.title(), restored.messages()), ("New name", chat.messages()));
+}
+
+#[test]
+fn an_erased_chat_leaves_nothing_in_any_file() {
+    let folder = Folder::new();
+    let mut store = folder.store();
+    let kept = saved(&mut store, "stays", "here");
+    let mut chat = Chat::default();
+    for _ in 0..60 {
+        exchange(&mut chat, "zqxjk 秘密の話", "vwxyz");
+        store.save(&mut chat).unwrap();
+    }
+    let question = ask(&mut chat, "more");
+    let (_, id) = start(&mut chat, question);
+    store.save(&mut chat).unwrap();
+    stream(&mut chat, id, "unfinished");
+    chat.set_draft("drafted");
+    store.save(&mut chat).unwrap();
+    // The short ones are what the index holds.
+    let traces = ["zqx", "qxj", "wxy", "秘密", "話", "unfinished", "drafted"];
+    assert!(traces.iter().all(|trace| on_disk(&folder, trace)));
+
+    let library = Library::start(folder.path(), |_| {}).unwrap();
+    let doomed = chat.id();
+    library.call(move |store| store.delete(doomed), Result::unwrap);
+    library.close().unwrap();
+    for trace in traces {
+        assert!(!on_disk(&folder, trace), "{trace}");
+    }
+    assert_eq!(store.restore(doomed).unwrap_err().kind, ErrorKind::NoSuchChat);
+    assert_eq!(store.search("here", 9).unwrap()[0].chat.id, kept.id());
+    store.check().unwrap();
+}
+
+#[test]
+fn a_deletion_left_by_a_killed_app_is_erased_later() {
+    let folder = Folder::new();
+    let mut store = folder.store();
+    let chat = saved(&mut store, "zqxjk", "a");
+    folder.store().delete(chat.id()).unwrap();
+    folder.sql("UPDATE chats SET deleted = deleted - 2 * 3600 * 1000");
+    store.erase_deleted().unwrap();
+    assert!(!on_disk(&folder, "zqx"));
+}
+
+#[test]
+fn writing_in_a_chat_that_another_copy_removed_saves_it_whole() {
+    for erased in [false, true] {
+        let folder = Folder::new();
+        let (mut mine, mut other) = (folder.store(), folder.store());
+        let mut chat = saved(&mut mine, "q1", "a1");
+        other.delete(chat.id()).unwrap();
+        if erased {
+            other.erase_deleted().unwrap();
+        }
+        let question = ask(&mut chat, "q2");
+        mine.save(&mut chat).unwrap();
+        answer(&mut chat, question, "a2");
+        mine.save(&mut chat).unwrap();
+        other.erase_deleted().unwrap();
+        assert_eq!(texts(&other.load(chat.id()).unwrap()), ["q1", "a1", "q2", "a2"]);
+    }
+}

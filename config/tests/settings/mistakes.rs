@@ -1,0 +1,85 @@
+use super::*;
+
+#[test]
+fn a_mistake_is_named_with_its_file_and_line() {
+    for (text, want) in [
+        (
+            "temprature = 0.5",
+            "2: `temprature` is not a setting; did you mean `sampling.temperature`?",
+        ),
+        (
+            "[sampling]\ntop-p = 1",
+            "3: `sampling.top-p` is not a setting; did you mean `sampling.top_p`?",
+        ),
+        (
+            "[mlx]\nMLX_ENABLE_TF32 = 1",
+            "3: `mlx.MLX_ENABLE_TF32` is not a setting; did you mean `mlx.enable_tf32`?",
+        ),
+        ("[samplng]\nseed = 1", "2: `samplng` is not a setting; did you mean `sampling`?"),
+        ("zzz = 1", "2: `zzz` is not a setting"),
+        ("temperature = 0.5", "2: `temperature` belongs under [sampling]"),
+        ("[mlx]\ntheme = 'dark'", "3: `theme` belongs above the first [section]"),
+        ("[keys]\nnew = 1", "3: `keys.new` takes a key such as \"ctrl-n\", or a list"),
+        ("[models.a]\nseed = 1", "3: `seed` belongs under [models.\"a\".sampling]"),
+        (
+            "[models.a]\ntheme = 'dark'",
+            "3: `theme` is for all models, and is ignored in a model's section",
+        ),
+        (
+            "[models.m-1.7B]",
+            "2: `7B` is not a section; a model's id goes in quotes: [models.\"ID\"]",
+        ),
+        ("sampling = 1", "2: `sampling` is a section of its own: write [sampling]"),
+        (
+            "sampling.top_p = 1.5",
+            "2: `sampling.top_p` cannot be 1.5: it takes a number from 0 to 1",
+        ),
+        (
+            "sampling.top_p = nan",
+            "2: `sampling.top_p` cannot be nan: it takes a number from 0 to 1",
+        ),
+        ("bits = 5", "2: `bits` cannot be 5: it takes 4, 8 or 16"),
+        ("threads = true", "2: `threads` cannot be true: it takes a whole number from 1 to 1024"),
+        ("system = 5", "2: `system` cannot be 5: it takes text"),
+    ] {
+        for start in ["# first\n", "\u{feff}# first\r\n"] {
+            let config = Home::with(&format!("{start}{text}\n")).load();
+            assert_eq!(problems(&config), [format!("config.toml:{want}")]);
+        }
+    }
+}
+
+#[test]
+fn the_last_good_values_stay_in_force_even_at_the_next_launch() {
+    let home = Home::with("context = 100\nthreads = 1\n");
+    let mut running = home.load();
+    let values = |config: &Config| ["context", "threads"].map(|key| shown(config, key, None).0);
+    assert!(!running.reload());
+
+    home.write("context = -5\nthreads = 2\n");
+    assert!(running.reload());
+    assert_eq!(values(&running), ["100", "2"]);
+    assert_eq!(values(&home.load()), ["100", "2"]);
+
+    home.write("threads = 3\ncontext = \"oops\n");
+    assert!(running.reload());
+    assert_eq!(values(&running), ["100", "2"]);
+    assert_eq!(values(&home.load()), ["100", "1"]);
+    let complaint = &problems(&running)[0];
+    assert!(complaint.starts_with("config.toml:2: `context = \"oops` is not"), "{complaint}");
+
+    fs::write(home.file(), b"\xff\xfec\0").unwrap();
+    assert_eq!(problems(&home.load()), ["config.toml: it is not UTF-8 text: save it as UTF-8"]);
+
+    fs::remove_file(home.file()).unwrap();
+    assert!(running.reload());
+    assert_eq!((values(&running), problems(&running).len()), (["", ""].map(String::from), 0));
+}
+
+#[test]
+fn key_bindings_come_with_their_lines() {
+    let config = Home::with("[keys]\nnew = 'ctrl-t'\n\nretry = ['f5', 'f6']\nhelp = []").load();
+    let bindings: Vec<_> =
+        config.keys().iter().map(|b| format!("{} {} {:?}", b.line, b.command, b.keys)).collect();
+    assert_eq!(bindings, [r#"2 new ["ctrl-t"]"#, r#"4 retry ["f5", "f6"]"#, "5 help []"]);
+}
