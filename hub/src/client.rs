@@ -216,7 +216,10 @@ fn next_page_query(link: &str) -> Option<String> {
 }
 
 /// The system's certificates, or those of `SSL_CERT_FILE` and `SSL_CERT_DIR`.
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds far faster than aws-lc")]
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but builds far faster than aws-lc"
+)]
 fn system_trust() -> TlsConfig {
     let found = rustls_native_certs::load_native_certs();
     for error in &found.errors {

@@ -10,6 +10,8 @@ const MAX_JSON_DEPTH: usize = 64;
 pub(super) fn install(environment: &mut Environment<'_>) {
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     environment.add_filter("tojson", tojson);
+    // MiniJinja can loop over `none`; templates test this to learn whether there are tools.
+    environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
     environment.add_function("raise_exception", |message: String| Err::<(), _>(invalid(message)));
     environment.add_function("strftime_now", |format: &str| {
         jiff::fmt::strtime::format(format, &jiff::ZonedDateTime::now()).map_err(invalid)

@@ -1,0 +1,119 @@
+use std::path::Path;
+
+use prompt::{Affine, ModelConfig, ModelError};
+use serde_json::{Value, json};
+
+use crate::folders::{SMOL_FOLDER, folder};
+
+/// The shape of Llama 3.2 1B, with `changes`.
+pub fn llama(changes: Value) -> Result<ModelConfig, ModelError> {
+    let mut config = json!({
+        "model_type": "llama", "hidden_size": 2048, "intermediate_size": 8192, "vocab_size": 128_256,
+        "num_hidden_layers": 16, "num_attention_heads": 32, "num_key_value_heads": 8,
+        "max_position_embeddings": 131_072, "tie_word_embeddings": true,
+    });
+    config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    ModelConfig::parse(&config.to_string(), Path::new("config.json"))
+}
+
+#[test]
+fn the_real_model_has_its_published_shape() {
+    let c = ModelConfig::read(&SMOL_FOLDER).unwrap();
+    let shape = [c.hidden, c.layers, c.heads, c.kv_heads, c.head_dim, c.intermediate, c.vocabulary];
+    assert_eq!(shape, [576, 30, 9, 3, 64, 1536, 49_152]);
+    assert_eq!((c.max_positions, c.norm_eps, c.tied_embeddings), (8192, 1e-5, true));
+}
+
+#[test]
+fn what_we_do_not_implement_is_refused_by_name() {
+    for (changes, name) in [
+        (json!({"model_type": "gemma3"}), "gemma3"),
+        (json!({"architectures": ["LlamaForSequenceClassification"]}), "Classification"),
+        (json!({"hidden_act": "gelu"}), "gelu"),
+        (json!({"layer_types": ["sliding_attention"]}), "sliding_attention"),
+        (json!({"rope_scaling": {"type": "dynamic", "factor": 2}}), "dynamic"),
+        (json!({"rope_parameters": {"rope_type": "yarn"}}), "yarn"),
+        (json!({"rope_scaling": {"type": "linear", "factor": 0}}), "factor"),
+        (json!({"rope_traditional": true}), "rope_traditional"),
+        (json!({"partial_rotary_factor": 0.5}), "partial_rotary_factor"),
+        (json!({"quantization": {"bits": 3, "group_size": 64}}), "3-bit"),
+        (json!({"quantization": {"bits": 4, "group_size": 16}}), "groups of 16"),
+        (json!({"quantization": {"bits": 4, "group_size": 32, "mode": "mxfp4"}}), "mxfp4"),
+        (json!({"quantization": {"bits": 4, "lm_head": {"bits": 6}}}), "6-bit"),
+        (json!({"quantization_config": {"quant_method": "gptq", "bits": 4}}), "gptq"),
+        (json!({"quantization_config": {"load_in_4bit": true}}), "bits"),
+        (json!({"num_attention_heads": 0}), "num_attention_heads"),
+        (json!({"num_hidden_layers": 1_000_000_000}), "num_hidden_layers"),
+        (json!({"hidden_size": -1}), "hidden_size"),
+        (json!({"vocab_size": null}), "vocab_size"),
+        (json!({"num_key_value_heads": 5}), "num_key_value_heads"),
+        (json!({"head_dim": 100}), "head_dim"),
+        (json!({"head_dim": 512}), "head_dim"),
+    ] {
+        let message = llama(changes).unwrap_err().to_string();
+        assert!(message.contains(name) && message.contains("config.json"), "{name}: {message}");
+    }
+}
+
+#[test]
+fn a_folder_that_is_no_model_says_why() {
+    let message = |path: &Path| ModelConfig::read(path).unwrap_err().to_string();
+    let gguf = folder(&[("chat.Q4_0.gguf", "")]);
+    assert!(message(gguf.path()).contains("GGUF"));
+    assert!(message(&gguf.path().join("chat.Q4_0.gguf")).contains("GGUF"));
+    assert!(message(&gguf.path().join("gone")).ends_with("gone is missing"));
+    assert!(message(folder(&[]).path()).ends_with("config.json is missing"));
+    assert!(
+        message(folder(&[("config.json", "{\"mod")]).path()).contains("config.json is damaged")
+    );
+}
+
+#[test]
+fn a_config_saved_on_windows_reads_the_same() {
+    let text = std::fs::read_to_string(SMOL_FOLDER.join("config.json")).unwrap();
+    let saved = folder(&[("config.json", &format!("\u{feff}{}", text.replace('\n', "\r\n")))]);
+    assert_eq!(ModelConfig::read(saved.path()).unwrap(), ModelConfig::read(&SMOL_FOLDER).unwrap());
+}
+
+#[test]
+fn rope_frequencies_follow_the_base_and_the_scaling() {
+    let llama3 = json!({"rope_type": "llama3", "factor": 32.0, "low_freq_factor": 1.0,
+                        "high_freq_factor": 4.0, "original_max_position_embeddings": 8192});
+    for (changes, want) in [
+        (json!({}), [1.0, 0.01, 1.333_521_5e-4]),
+        (
+            json!({"rope_parameters": {"rope_type": "default", "rope_theta": 1e6}}),
+            [1.0, 1e-3, 1.539_926_5e-6],
+        ),
+        (json!({"rope_scaling": {"type": "linear", "factor": 4}}), [0.25, 0.0025, 3.333_803_7e-5]),
+        (json!({"rope_theta": 5e5, "rope_scaling": llama3}), [1.0, 4.295_567e-4, 9.418_306e-8]),
+    ] {
+        let got = llama(changes).unwrap().rope.inverse_frequencies(64);
+        for (got, want) in [got[0], got[16], got[31]].into_iter().zip(want) {
+            assert!((got / want - 1.0).abs() < 1e-5, "{got} is not {want}");
+        }
+    }
+}
+
+#[test]
+fn each_module_has_its_own_quantization() {
+    let config = llama(json!({"quantization": {
+        "bits": 4, "group_size": 32, "lm_head": false, "model.layers.0.mlp.up_proj": true,
+        "model.embed_tokens": {"bits": 8, "group_size": 64},
+    }}));
+    let stored = config.unwrap().quantization.unwrap();
+    assert_eq!(stored.of("model.embed_tokens"), Some(Affine { bits: 8, group: 64 }));
+    assert_eq!(stored.of("lm_head"), None);
+    for path in ["model.layers.0.mlp.up_proj", "model.layers.1.mlp.up_proj"] {
+        assert_eq!(stored.of(path), Some(Affine { bits: 4, group: 32 }));
+    }
+}
+
+#[test]
+fn floats_run_at_8_bits_and_quantized_weights_as_stored() {
+    let bits =
+        |config: &ModelConfig| [None, Some(4), Some(16), Some(5)].map(|b| config.run_bits(b).ok());
+    assert_eq!(bits(&llama(json!({})).unwrap()), [Some(8), Some(4), Some(16), None]);
+    let stored = llama(json!({"quantization": {"bits": 4, "group_size": 64}})).unwrap();
+    assert_eq!(bits(&stored), [Some(4), Some(4), None, None]);
+}

@@ -1,0 +1,9 @@
+#![allow(clippy::unwrap_used)]
+
+mod config;
+mod fitting;
+mod folders;
+mod memory;
+mod reply;
+mod templates;
+mod weights;
