@@ -1,0 +1,257 @@
+//! Keys in the draft, its completions and attachments, and sending it.
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+};
+
+use chats::Attachment;
+use prompt::ChatFormat;
+
+use super::{App, Effect, Tone, Topic, replies::Turn};
+use crate::{
+    composer::{
+        attach::{self, Refusal},
+        complete::{self, Word},
+    },
+    keys::{Action, Command},
+    screens::{ModelList, Outcome, Purpose},
+};
+
+/// What has been worked out from the draft, so that it is not done again after every key.
+#[derive(Default)]
+pub struct Watch {
+    revision: u64,
+    word: Option<Word>,
+    /// The revision whose files are being read for sending.
+    sending: Option<u64>,
+    /// A model's folder and its tokenizer, opened when a file is first counted.
+    tokenizer: Option<(PathBuf, Arc<OnceLock<Option<ChatFormat>>>)>,
+}
+
+impl App {
+    /// Says whether `action` had a meaning in the draft as it stands.
+    pub(super) fn draft_action(&mut self, action: Action) -> bool {
+        if self.is_selecting() {
+            return false;
+        }
+        let offered = self.composer.offer().is_some();
+        let step = if action == Action::Up { -1 } else { 1 };
+        let editor = &mut self.composer.editor;
+        match action {
+            // With nothing to edit, the key is free for its other command.
+            Action::Edit(edit) if editor.is_empty() && edit.needs_text() => return false,
+            Action::Edit(edit) => editor.edit(edit),
+            Action::Up | Action::Down if offered => self.composer.move_in_offer(step),
+            Action::Up | Action::Down => {
+                if !editor.move_row(step) {
+                    self.composer.recall(step);
+                    // A recalled path must not open a list that takes over the arrow keys.
+                    self.drafting.word = complete::word(&self.composer.editor);
+                }
+            }
+            Action::Complete if offered => self.composer.complete(),
+            Action::Complete if editor.is_at_fold() => editor.unfold(),
+            Action::Send => return self.send_completion(),
+            _ => return false,
+        }
+        true
+    }
+
+    /// Enter runs the chosen command, or completes a path that is not whole yet.
+    fn send_completion(&mut self) -> bool {
+        let (Some(offer), Some(word)) = (self.composer.offer(), &self.drafting.word) else {
+            return false;
+        };
+        let item = &offer.items[offer.chosen];
+        if let Some(command) = item.command {
+            self.composer.clear();
+            self.run(command.action, "");
+        } else if item.text.trim_end().strip_prefix('@') == Some(&word.stem) {
+            return false;
+        } else {
+            self.composer.complete();
+        }
+        true
+    }
+
+    /// Brings completions and the list of attachments up to date.
+    pub(super) fn watch_draft(&mut self) {
+        let word = complete::word(&self.composer.editor);
+        if word != self.drafting.word {
+            self.drafting.word.clone_from(&word);
+            self.composer.set_offer(
+                word.as_ref()
+                    .filter(|word| !word.is_path)
+                    .map(|word| complete::commands(&word.stem)),
+            );
+            if let Some(word) = word.filter(|word| word.is_path) {
+                let stem = word.stem.clone();
+                self.post.spawn(
+                    move || complete::paths(&stem),
+                    move |app, offer| {
+                        if app.drafting.word == Some(word) {
+                            app.composer.set_offer(Some(offer));
+                        }
+                    },
+                );
+            }
+        }
+        let revision = self.composer.editor.revision();
+        if std::mem::replace(&mut self.drafting.revision, revision) != revision {
+            self.queued = false;
+            let mentioned = attach::mentions(&self.composer.editor);
+            if mentioned != self.composer.mentioned {
+                self.composer.mentioned = mentioned;
+                self.price_attachments();
+            }
+        }
+    }
+
+    /// The name that is still being typed, and so is no mistake yet.
+    pub fn half_typed_path(&self) -> Option<&str> {
+        self.drafting.word.as_ref().map(|word| word.stem.as_str())
+    }
+
+    pub(super) fn price_attachments(&mut self) {
+        let names = self.composer.mentioned.clone();
+        if names.is_empty() {
+            return;
+        }
+        let folder = self.models.chosen.as_ref().map(|spec| spec.folder.clone());
+        if self.drafting.tokenizer.as_ref().map(|known| &known.0) != folder.as_ref() {
+            self.drafting.tokenizer = folder.map(|folder| (folder, Arc::default()));
+        }
+        let (tokenizer, asked) = (self.drafting.tokenizer.clone(), names.clone());
+        let price = move |name: String| {
+            let count = |file: Attachment| {
+                let (folder, format) = tokenizer.as_ref()?;
+                Some(
+                    format
+                        .get_or_init(|| ChatFormat::open(folder).ok())
+                        .as_ref()?
+                        .count_tokens(&file.content()),
+                )
+            };
+            let cost = match attach::read(&name) {
+                Ok(file) => Ok(count(file)),
+                Err(refusal) => Err(refusal.words(&name)?),
+            };
+            Some((name, cost))
+        };
+        self.post.spawn(
+            move || names.into_iter().filter_map(price).collect(),
+            move |app, costs| {
+                if app.composer.mentioned == asked {
+                    app.composer.known_costs = costs;
+                }
+            },
+        );
+    }
+
+    pub(super) fn send(&mut self) {
+        self.watch_draft();
+        let editor = &self.composer.editor;
+        let starts_with_paste = editor.unfolded().next().is_some_and(|(_, text)| text.is_empty());
+        if let Some((name, argument)) =
+            complete::slash_command(editor.text()).filter(|_| !starts_with_paste)
+        {
+            let Some(command) = Command::named(name).filter(|command| command.is_slashed()) else {
+                let offer = Command::suggestion(name, "/");
+                let stop = if offer.is_empty() { "." } else { "" };
+                self.refuse(format!(
+                    "There is no command /{name}{offer}{stop} A space before it makes it text."
+                ));
+                return;
+            };
+            if command.argument.is_empty() && !argument.is_empty() {
+                self.refuse(format!(
+                    "/{name} takes nothing after it. A space before it makes it text."
+                ));
+                return;
+            }
+            let argument = argument.to_owned();
+            self.composer.clear();
+            return self.run(command.action, &argument);
+        }
+        let revision = editor.revision();
+        if editor.text().trim().is_empty() || self.drafting.sending == Some(revision) {
+            return;
+        }
+        if self.is_busy() || self.opening {
+            self.queued = true;
+        } else if self.models.chosen.is_none() && self.models.wanted.is_none() {
+            self.say("Choose a model first; your message stays in the draft");
+            self.toggle(|app| ModelList::open(app, Purpose::Switch));
+        } else if self.composer.mentioned.is_empty() {
+            self.submit(Vec::new());
+        } else {
+            self.drafting.sending = Some(revision);
+            let names = self.composer.mentioned.clone();
+            let read = move || names.into_iter().map(|name| (attach::read(&name), name)).collect();
+            self.post.spawn(read, move |app, files| app.files_read(files, revision));
+        }
+    }
+
+    fn files_read(&mut self, files: Vec<(Result<Attachment, Refusal>, String)>, revision: u64) {
+        self.drafting.sending = None;
+        if self.composer.editor.revision() != revision || self.is_busy() {
+            return;
+        }
+        let earlier = self.composer.rewrite.iter().flat_map(|rewrite| &rewrite.attachments);
+        let (mut attachments, mut missing) = (Vec::new(), None);
+        for (file, name) in files {
+            match (file, earlier.clone().find(|earlier| earlier.name == name)) {
+                (Ok(file), _) => attachments.push(file),
+                (Err(Refusal::Missing), Some(earlier)) => attachments.push(earlier.clone()),
+                (Err(Refusal::Missing), None) => {
+                    missing = missing.or(Refusal::Missing.words(&name))
+                }
+                (Err(refusal), _) => {
+                    self.refuse(format!("Not sent: {}", refusal.words(&name).unwrap_or_default()));
+                    return;
+                }
+            }
+        }
+        match missing.filter(|_| self.composer.warned_at != Some(revision)) {
+            Some(words) => {
+                self.composer.warned_at = Some(revision);
+                self.notify(Topic::Key, Tone::Warning, words)
+                    .hints
+                    .push((Action::Send, "again sends it as text").into());
+            }
+            None => self.submit(attachments),
+        }
+    }
+
+    fn submit(&mut self, attachments: Vec<Attachment>) {
+        let parent = match &self.composer.rewrite {
+            Some(rewrite) => rewrite.parent,
+            None => self.chat.last().map(|last| last.id),
+        };
+        let after = self.chat.add_user(parent, self.composer.editor.text().to_owned(), attachments);
+        let sent = Some(self.composer.take());
+        self.watch_draft();
+        self.ask(Turn { after, sent });
+    }
+
+    pub fn edited_outside(&mut self, edited: anyhow::Result<String>) {
+        self.effects.push(Effect::Resume);
+        match edited {
+            Ok(text) => {
+                let replace = |screen: &mut dyn crate::screens::Screen, _: &mut App| {
+                    screen.picker().query.set(&text);
+                    Outcome::Handled
+                };
+                if self.on_top_screen(replace).is_none() {
+                    self.transcript.select(None);
+                    self.composer.editor.set(&text);
+                    self.watch_draft();
+                }
+            }
+            Err(error) => {
+                self.refuse(format!("The text is unchanged: {error:#}"));
+            }
+        }
+    }
+}

@@ -1,0 +1,278 @@
+//! The app's state. Keys, engine events and finished background work change it; `view` draws it.
+
+mod actions;
+mod drafting;
+mod history;
+mod messages;
+mod models;
+mod notice;
+mod post;
+mod replies;
+
+use std::{io, time::Duration};
+
+use chats::{Chat, ChatId, Library, SaveState};
+use config::{Config, Problem, Severity, Watcher};
+use hub::Hub;
+pub use models::Download;
+use models::Models;
+use notice::Notice;
+pub use notice::{Tone, Topic};
+pub use post::Mail;
+use post::{ConfigKeeper, Post};
+use protocol::{Command, Commands, EngineSettings, Failure, FaultPlan, Status};
+use replies::{Streaming, Turn};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+use crate::{
+    Options,
+    composer::Composer,
+    keys::Keymap,
+    markdown::Highlighter,
+    screens::{Screen, SettingsPanel},
+    theme::{Background, Depth, Theme},
+    transcript::Transcript,
+    view::Ui,
+};
+
+const SPINNER_TICK: Duration = Duration::from_millis(120);
+const REPORT_TICK: Duration = Duration::from_millis(500);
+const SHOWN_PROBLEMS: usize = 3;
+
+/// What only the owner of the terminal can do.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Effect {
+    Quit,
+    Redraw,
+    Suspend,
+    /// Hands the terminal to the user's editor.
+    Edit(String),
+    /// Takes it back.
+    Resume,
+    Copy {
+        text: String,
+        what: String,
+    },
+}
+
+/// What the environment decides.
+pub struct Surroundings {
+    pub hub: Hub,
+    pub depth: Depth,
+}
+
+pub struct App {
+    pub config: Config,
+    pub keys: Keymap,
+    pub theme: Theme,
+    pub highlighter: Highlighter,
+    depth: Depth,
+    background: Option<Background>,
+    problems: Vec<Problem>,
+
+    pub chat: Chat,
+    pub transcript: Transcript,
+    pub composer: Composer,
+    /// Over the chat, the topmost last.
+    pub screens: Vec<Box<dyn Screen>>,
+    pub notices: Vec<Notice>,
+    drafting: drafting::Watch,
+    /// Whether the chat to start with is still being read.
+    pub opening: bool,
+    /// Whether the draft is sent as soon as the reply ends.
+    pub queued: bool,
+    /// Whether the last key was an interrupt with nothing to interrupt.
+    quitting: bool,
+
+    pub engine: Commands,
+    pub engine_settings: EngineSettings,
+    faults: FaultPlan,
+    pub status: Option<Status>,
+    pub halted: Option<Failure>,
+    pub models: Models,
+    pub reply: Option<Streaming>,
+    /// A turn that has no model to go to yet.
+    pub waiting: Option<Turn>,
+    told_of_merged_system_prompt: bool,
+
+    pub save: bool,
+    pub save_error: Option<chats::Error>,
+    /// Chats that can still be brought back, the latest last.
+    pub deleted: Vec<ChatId>,
+    library: Library,
+    hub: Hub,
+    keeper: ConfigKeeper,
+    _watcher: Option<Watcher>,
+    pub post: Post,
+    pub effects: Vec<Effect>,
+    pub ticks: usize,
+}
+
+impl App {
+    /// Returns at once. The chat and the model follow in the mail.
+    pub fn start(
+        options: &Options,
+        surroundings: Surroundings,
+    ) -> io::Result<(Self, UnboundedReceiver<Mail>)> {
+        let (sender, mail) = unbounded_channel();
+        let post = Post(sender);
+        let config = options.config.clone();
+        let [to_library, to_highlighter, to_watcher] = [(); 3].map(|()| post.clone());
+        let library = Library::start(config.paths().chats_database(), move |state| {
+            to_library.send(|app| app.saving_changed(state));
+        })?;
+        let watcher = Watcher::start(config.paths(), move || {
+            to_watcher.send(|app| app.change_config(Config::reload, |_, _| ()));
+        });
+        let mut app = Self {
+            keys: Keymap::default(),
+            theme: Theme::new(surroundings.depth, None),
+            highlighter: Highlighter::new(move || to_highlighter.send(|_| ())),
+            depth: surroundings.depth,
+            background: None,
+            problems: Vec::new(),
+            chat: Chat::default(),
+            transcript: Transcript::default(),
+            composer: Composer::default(),
+            screens: Vec::new(),
+            notices: Vec::new(),
+            drafting: drafting::Watch::default(),
+            opening: options.continue_latest,
+            queued: false,
+            quitting: false,
+            engine: options.engine.commands.clone(),
+            engine_settings: config.engine_settings(config.model().as_deref()),
+            faults: options.faults.clone(),
+            status: None,
+            halted: None,
+            models: Models::default(),
+            reply: None,
+            waiting: None,
+            told_of_merged_system_prompt: false,
+            save: options.save,
+            save_error: None,
+            deleted: Vec::new(),
+            library,
+            hub: surroundings.hub,
+            keeper: ConfigKeeper::start(config.clone()),
+            _watcher: watcher
+                .inspect_err(
+                    |error| tracing::warn!(%error, "config edits apply only at the next launch"),
+                )
+                .ok(),
+            post,
+            effects: Vec::new(),
+            ticks: 0,
+            config,
+        };
+        app.read_config();
+        app.open_first_chat(options.continue_latest);
+        app.find_first_model();
+        Ok((app, mail))
+    }
+
+    /// Saves what is left, and says if that failed.
+    pub fn close(mut self) -> Result<(), chats::Error> {
+        self.leave_chat();
+        self.models.downloads.iter().for_each(|download| download.cancel.cancel());
+        self.keeper.close();
+        self.library.close()
+    }
+
+    pub fn ui(&self) -> Ui<'_> {
+        Ui {
+            theme: &self.theme,
+            keys: &self.keys,
+            highlighter: &self.highlighter,
+            selecting: self.is_selecting(),
+        }
+    }
+
+    pub fn hub(&self) -> Hub {
+        self.hub.clone().with_folders(self.config.model_folders())
+    }
+
+    /// How soon [`Self::tick`] is wanted. An idle app wants none.
+    pub fn tick_interval(&self) -> Option<Duration> {
+        let reporting = self.has_screen::<SettingsPanel>().then_some(REPORT_TICK);
+        reporting.or(self.is_busy().then_some(SPINNER_TICK))
+    }
+
+    pub fn tick(&mut self) {
+        self.ticks += 1;
+        if self.has_screen::<SettingsPanel>() {
+            self.engine.send(Command::Report);
+        }
+    }
+
+    fn saving_changed(&mut self, state: SaveState) {
+        self.save_error = match state {
+            SaveState::Failing(error) => {
+                tracing::error!(%error, "chats are not being saved");
+                self.dismiss(Topic::Store);
+                Some(error)
+            }
+            SaveState::Recovered => {
+                self.notify(Topic::Store, Tone::Info, "Everything is saved again");
+                None
+            }
+        };
+    }
+
+    fn adopt_config(&mut self, config: Config) {
+        let old = std::mem::replace(&mut self.config, config);
+        self.read_config();
+        self.follow_config(&old);
+    }
+
+    /// Puts the keys and colours in force, and tells of mistakes that are new.
+    fn read_config(&mut self) {
+        let (keys, key_problems) = Keymap::from_config(&self.config);
+        self.keys = keys;
+        self.choose_theme();
+        let problems: Vec<_> = self.config.problems().cloned().chain(key_problems).collect();
+        if problems == self.problems {
+            return;
+        }
+        self.dismiss(Topic::Config);
+        let mut lines: Vec<_> =
+            problems.iter().take(SHOWN_PROBLEMS).map(Problem::to_string).collect();
+        if problems.len() > SHOWN_PROBLEMS {
+            lines.push(format!("`mlxchat config check` lists all {}", problems.len()));
+        }
+        if !lines.is_empty() {
+            let grave = problems.iter().any(|problem| problem.severity == Severity::Error);
+            self.notify(
+                Topic::Config,
+                if grave { Tone::Error } else { Tone::Warning },
+                lines.join("\n"),
+            );
+        }
+        self.problems = problems;
+    }
+
+    fn choose_theme(&mut self) {
+        // The real colour tints best, so it is kept unless the setting contradicts it.
+        let forced = |like: Background| {
+            self.background.filter(|real| real.is_light() == like.is_light()).or(Some(like))
+        };
+        let theme = match self.config.theme() {
+            config::Theme::Auto => Theme::new(self.depth, self.background),
+            config::Theme::Dark => Theme::new(self.depth, forced(Background::DARK)),
+            config::Theme::Light => Theme::new(self.depth, forced(Background::LIGHT)),
+            config::Theme::None => Theme::new(Depth::None, None),
+        };
+        if theme != self.theme {
+            self.theme = theme;
+            self.transcript.forget_layout();
+        }
+    }
+
+    fn configure_engine(&mut self) {
+        let settings = self.config.engine_settings(self.models.name());
+        if settings != self.engine_settings {
+            self.engine_settings = settings.clone();
+            self.engine.send(Command::Configure(settings));
+        }
+    }
+}

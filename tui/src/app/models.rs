@@ -1,0 +1,272 @@
+//! Finding, downloading and switching models.
+
+use std::path::Path;
+
+use config::{Config, Scope, Setting, Source};
+use hub::{Cancel, HubError, Located, Progress, RepoId};
+use protocol::{Command, Failure, ModelInfo, ModelSpec};
+
+use super::{App, Tone, Topic};
+use crate::{
+    format,
+    screens::{ModelList, Purpose},
+};
+
+#[derive(Default)]
+pub struct Models {
+    /// Where the next request goes.
+    pub chosen: Option<ModelSpec>,
+    /// The last one that loaded.
+    pub loaded: Option<ModelInfo>,
+    pub loading: Option<(ModelSpec, f32)>,
+    /// The one to choose once it is found or downloaded.
+    pub wanted: Option<String>,
+    /// Whether requests wait for `wanted`. A download in the background does not hold them up.
+    pub is_changing: bool,
+    pub downloads: Vec<Download>,
+}
+
+pub struct Download {
+    pub name: String,
+    pub progress: Progress,
+    pub cancel: Cancel,
+}
+
+impl Models {
+    pub fn name(&self) -> Option<&str> {
+        self.chosen.as_ref().map(|spec| spec.name.as_str())
+    }
+
+    /// What is known of the chosen model, once it has loaded.
+    pub fn info(&self) -> Option<&ModelInfo> {
+        self.loaded.as_ref().filter(|info| Some(&info.spec) == self.chosen.as_ref())
+    }
+}
+
+/// The model that a flag, a variable or the config names, as opposed to the one last used.
+fn named_model(config: &Config) -> Option<String> {
+    let named = Setting::find("model")
+        .is_ok_and(|setting| config.get(setting, None).source != Source::Default);
+    named.then(|| config.model()).flatten()
+}
+
+impl App {
+    pub(super) fn find_first_model(&mut self) {
+        match (named_model(&self.config), self.config.model()) {
+            (Some(name), _) => self.use_model(&name),
+            // One that was removed since its last use is not fetched again unasked.
+            (None, Some(last)) => self.find_model(&last, |app, found| match found {
+                Ok(Located::OnDisk { name, folder }) => app.choose_model(&name, &folder),
+                _ => {
+                    let gone = app.give_up_model().unwrap_or_default();
+                    app.notify(Topic::Model, Tone::Warning, format!("{gone} is no longer on disk"));
+                    app.toggle(|app| ModelList::open(app, Purpose::Welcome));
+                }
+            }),
+            (None, None) => self.toggle(|app| ModelList::open(app, Purpose::Welcome)),
+        }
+    }
+
+    /// Switches to a hub id, a path or a listed name, downloading it first if need be.
+    pub fn use_model(&mut self, name: &str) {
+        self.dismiss(Topic::Model);
+        self.find_model(name, |app, found| match found {
+            Ok(Located::OnDisk { name, folder }) => app.choose_model(&name, &folder),
+            Ok(Located::Remote(repo)) => app.download(repo),
+            Err(error) => app.model_unavailable(error),
+        });
+    }
+
+    fn find_model(
+        &mut self,
+        name: &str,
+        done: impl FnOnce(&mut App, Result<Located, HubError>) + Send + 'static,
+    ) {
+        let (hub, name) = (self.hub(), name.to_owned());
+        (self.models.wanted, self.models.is_changing) = (Some(name.clone()), true);
+        self.post.spawn(
+            move || (hub.resolve(&name), name),
+            |app, (found, name)| {
+                if app.models.wanted == Some(name) {
+                    done(app, found);
+                }
+            },
+        );
+    }
+
+    fn give_up_model(&mut self) -> Option<String> {
+        (self.models.is_changing, self.waiting, self.queued) = (false, None, false);
+        self.models.wanted.take()
+    }
+
+    fn model_unavailable(&mut self, error: HubError) {
+        self.give_up_model();
+        self.report(Topic::Model, &error.into(), "");
+        if self.models.chosen.is_none() && self.screens.is_empty() {
+            self.toggle(|app| ModelList::open(app, Purpose::Welcome));
+        }
+    }
+
+    fn download(&mut self, repo: RepoId) {
+        let name = repo.to_string();
+        (self.models.wanted, self.models.is_changing) =
+            (Some(name.clone()), self.waiting.is_some());
+        if self.models.downloads.iter().any(|download| download.name == name) {
+            return;
+        }
+        let (hub, post, cancel) = (self.hub(), self.post.clone(), Cancel::default());
+        self.models.downloads.push(Download {
+            name: name.clone(),
+            progress: Progress::default(),
+            cancel: cancel.clone(),
+        });
+        let fetch = move || {
+            hub.download(&repo, &cancel, |&progress| {
+                let name = repo.to_string();
+                post.send(move |app| {
+                    let download =
+                        app.models.downloads.iter_mut().find(|download| download.name == name);
+                    download.into_iter().for_each(|download| download.progress = progress);
+                });
+            })
+        };
+        self.post.spawn(fetch, move |app, fetched| {
+            if matches!(fetched, Err(HubError::Cancelled)) {
+                return;
+            }
+            app.models.downloads.retain(|download| download.name != name);
+            match (fetched, app.models.wanted.as_ref() == Some(&name)) {
+                (Ok(folder), true) => app.choose_model(&name, &folder),
+                (Ok(_), false) => {
+                    app.notify(Topic::Model, Tone::Info, format!("{name} is downloaded"));
+                }
+                (Err(error), true) => app.model_unavailable(error),
+                (Err(error), false) => app.report(Topic::Model, &error.into(), ""),
+            }
+            app.with_screen(ModelList::refresh);
+        });
+    }
+
+    /// Stops the download of `name`, or else the latest one.
+    pub fn cancel_download(&mut self, name: Option<&str>) {
+        let downloads = &mut self.models.downloads;
+        let at = downloads.iter().position(|download| Some(&*download.name) == name);
+        let Some(download) = at.or(downloads.len().checked_sub(1)).map(|at| downloads.remove(at))
+        else {
+            return;
+        };
+        download.cancel.cancel();
+        if self.models.wanted.as_ref() == Some(&download.name) {
+            self.give_up_model();
+        }
+        self.say(format!("Stopped; choosing {} again resumes it", format::model(&download.name)));
+    }
+
+    fn choose_model(&mut self, name: &str, folder: &Path) {
+        (self.models.wanted, self.models.is_changing) = (None, false);
+        self.load(self.config.model_spec(name, folder));
+        self.price_attachments();
+        if let Some(turn) = self.waiting.take() {
+            self.ask(turn);
+        }
+    }
+
+    fn load(&mut self, spec: ModelSpec) {
+        let is_ready = self.models.info().is_some_and(|info| info.spec == spec);
+        self.models.chosen = Some(spec.clone());
+        self.configure_engine();
+        if !is_ready {
+            self.told_of_merged_system_prompt = false;
+            self.models.loading = Some((spec.clone(), 0.0));
+            self.engine.send(Command::Load(spec));
+        }
+    }
+
+    /// Passes on what has changed since `old`.
+    pub(super) fn follow_config(&mut self, old: &Config) {
+        if let Some(name) =
+            named_model(&self.config).filter(|name| Some(name) != named_model(old).as_ref())
+        {
+            self.use_model(&name);
+        }
+        if let Some(ModelSpec { name, folder, .. }) = &self.models.chosen {
+            let spec = self.config.model_spec(name, folder);
+            if spec != old.model_spec(name, folder) {
+                self.dismiss(Topic::Model);
+                self.load(spec);
+            }
+        }
+        self.configure_engine();
+    }
+
+    pub(super) fn model_loaded(&mut self, info: ModelInfo) {
+        self.models.loading.take_if(|(spec, _)| *spec == info.spec);
+        if self.models.loaded.as_ref() == Some(&info) {
+            return;
+        }
+        if let Some(asked) = info.spec.context.filter(|&asked| asked > info.context) {
+            let (most, asked) = (format::number(info.context), format::number(asked));
+            self.notify(
+                Topic::Model,
+                Tone::Warning,
+                format!("This model's context is {most} tokens, not the {asked} that you set"),
+            );
+        }
+        let name = info.spec.name.clone();
+        self.change_config(
+            move |config| config.paths().remember_model(&name),
+            |_, remembered| {
+                remembered
+                    .unwrap_or_else(|error| tracing::warn!(%error, "the model was not remembered"));
+            },
+        );
+        self.models.loaded = Some(info);
+    }
+
+    pub(super) fn load_failed(&mut self, spec: &ModelSpec, failure: &Failure) {
+        self.models.loading.take_if(|(loading, _)| loading == spec);
+        let previous = self
+            .models
+            .loaded
+            .as_ref()
+            .map(|info| info.spec.clone())
+            .filter(|previous| previous != spec);
+        let mut outcome = String::new();
+        if let Some(previous) = previous {
+            if self.models.chosen.as_ref() == Some(spec) {
+                self.models.chosen = Some(previous);
+                self.configure_engine();
+            }
+            outcome =
+                format!("Still using {}.", format::model(self.models.name().unwrap_or_default()));
+        }
+        // A reply that waits for this load shows the failure itself.
+        if self.reply.as_ref().is_none_or(|reply| reply.prompt.is_some()) {
+            self.report(Topic::Model, failure, &outcome);
+        } else if !outcome.is_empty() {
+            self.notify(Topic::Model, Tone::Info, outcome);
+        }
+    }
+
+    pub(super) fn toggle_reasoning(&mut self) {
+        let name = self
+            .models
+            .info()
+            .filter(|info| info.reasoning_switch)
+            .map(|info| info.spec.name.clone());
+        let (Some(name), Ok(setting)) = (name, Setting::find("reasoning")) else {
+            self.refuse("This model has no switch for reasoning");
+            return;
+        };
+        let state = if self.config.reasoning(&name) == Some(false) { "on" } else { "off" };
+        self.change_config(
+            move |config| config.set(setting, &Scope::Model(name), state),
+            move |app, saved| {
+                match saved {
+                    Ok(()) => app.say(format!("Reasoning is {state} for this model")),
+                    Err(error) => app.refuse(error.to_string()),
+                };
+            },
+        );
+    }
+}

@@ -1,0 +1,71 @@
+//! Numbers as people read them.
+
+use std::time::Duration;
+
+use jiff::{Timestamp, ZonedDateTime};
+pub use prompt::size as bytes;
+
+/// The time today, the weekday this week, and otherwise the date.
+pub fn moment(then: Timestamp, now: &ZonedDateTime) -> String {
+    let then = then.to_zoned_datetime(now.time_zone().clone());
+    let pattern = match (now.date() - then.date()).get_days() {
+        0 => "today %H:%M",
+        1 => "yesterday",
+        2..7 => "%A",
+        _ if then.year() == now.year() => "%-d %b",
+        _ => "%-d %b %Y",
+    };
+    then.strftime(pattern).to_string()
+}
+
+/// `12,345`.
+pub fn number(number: usize) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", self::number(number / 1000), number % 1000),
+    }
+}
+
+/// `1 line`, `2 lines`.
+pub fn count(count: usize, noun: &str) -> String {
+    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
+}
+
+pub fn duration(duration: Duration) -> String {
+    match duration.as_secs() {
+        ..10 => format!("{:.1} s", duration.as_secs_f32()),
+        seconds @ ..60 => format!("{seconds} s"),
+        seconds @ ..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
+        seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+pub fn speed(tokens_a_second: f64) -> String {
+    format!("{tokens_a_second:.*} tok/s", usize::from(tokens_a_second < 10.0))
+}
+
+/// A model's name without its owner or folder.
+pub fn model(name: &str) -> &str {
+    name.trim_end_matches('/').rsplit('/').next().unwrap_or(name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dates_are_as_exact_as_they_are_recent() {
+        let at = |time: &str| time.parse::<Timestamp>().unwrap();
+        let now = at("2026-03-12T00:30+02:00")
+            .to_zoned_datetime(jiff::tz::TimeZone::fixed(jiff::tz::offset(2)));
+        for (then, shown) in [
+            ("2026-03-11T22:05Z", "today 00:05"),
+            ("2026-03-11T21:59Z", "yesterday"),
+            ("2026-03-09T12:00Z", "Monday"),
+            ("2026-01-05T12:00Z", "5 Jan"),
+            ("2025-12-24T12:00Z", "24 Dec 2025"),
+        ] {
+            assert_eq!(moment(at(then), &now), shown);
+        }
+    }
+}

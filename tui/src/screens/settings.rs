@@ -1,0 +1,374 @@
+//! The settings panel, drawn from `config`'s table.
+
+use config::{Group, Kind, SETTINGS, SaveError, Scope, Setting, Source, Value};
+use protocol::{Applies, Command, Hosting};
+use ratatui::{
+    buffer::Buffer,
+    layout::Rect,
+    style::Style,
+    text::{Line, Span},
+};
+
+use super::{
+    Outcome, Picker, Screen,
+    picker::{Head, draw_details, draw_nothing},
+    question::Question,
+};
+use crate::{
+    app::App,
+    format, keys,
+    keys::Action,
+    text,
+    view::{Cursor, Hint, inset, put, take_top},
+};
+
+const GROUPS: [(Group, &str); 4] = [
+    (Group::Model, "Model"),
+    (Group::Sampling, "Sampling"),
+    (Group::Mlx, "MLX"),
+    (Group::App, "App"),
+];
+const NEXT_LAUNCH: &str = "at the next launch";
+const NAME_CELLS: usize = 31;
+const VALUE_CELLS: usize = 15;
+const SOURCE_CELLS: usize = 13;
+const ENGINE_CELLS: usize = 14;
+
+pub struct SettingsPanel {
+    picker: Picker,
+    shown: Vec<&'static Setting>,
+    for_this_model: bool,
+}
+
+/// One setting as things stand.
+struct Row<'a> {
+    app: &'a App,
+    setting: &'static Setting,
+    value: Option<Value>,
+    source: Source,
+}
+
+impl<'a> Row<'a> {
+    fn new(app: &'a App, setting: &'static Setting) -> Self {
+        let resolved = app.config.get(setting, app.models.name());
+        Self { app, setting, value: resolved.value, source: resolved.source }
+    }
+
+    fn is_unused(&self) -> bool {
+        self.app.status.as_ref().is_some_and(|status| !self.setting.matters_on(&status.backend))
+    }
+
+    /// What the engine says that it has received, for a setting that it is told of.
+    fn reported(&self) -> Option<String> {
+        let reported = self.setting.reported(self.app.status.as_ref()?);
+        reported.or_else(|| self.setting.mlx.map(|_| "unset".into()))
+    }
+
+    /// Whether the engine was given a value that it cannot take up in this process.
+    fn waits_for_launch(&self) -> bool {
+        let (Some(status), Some(variable)) = (&self.app.status, self.setting.mlx_variable()) else {
+            return false;
+        };
+        let sent = self.app.engine_settings.knobs.get(&variable).map(|knob| &knob.value);
+        let received = status.knobs.get(&variable);
+        self.applies() == NEXT_LAUNCH
+            && sent.filter(|value| !value.is_empty()) != received.filter(|value| !value.is_empty())
+    }
+
+    fn applies(&self) -> &'static str {
+        let in_process =
+            self.app.status.as_ref().is_some_and(|status| status.hosting == Hosting::InProcess);
+        match (self.setting.mlx.map(|mlx| mlx.applies), self.setting.key) {
+            (Some(Applies::NewProcess), _) if in_process => NEXT_LAUNCH,
+            (None, "log_level") => NEXT_LAUNCH,
+            (Some(Applies::NewProcess | Applies::NewEngine), _) | (None, "threads" | "backend") => {
+                "by restarting the engine between replies"
+            }
+            (None, "bits" | "context" | "model") => "by loading the model again",
+            (None, _) if self.setting.per_model => "from the next reply",
+            _ => "at once",
+        }
+    }
+
+    fn spans(&self, width: usize) -> Vec<Span<'static>> {
+        let theme = &self.app.theme;
+        let ink = if self.is_unused() { theme.dim } else { Style::new() };
+        let wide = width > NAME_CELLS + VALUE_CELLS + SOURCE_CELLS + ENGINE_CELLS + 50;
+        let cell = |words: &str, cells: usize, style| {
+            text::span(text::column(words, cells.saturating_sub(1)) + " ", style)
+        };
+        let value = self.value.as_ref().map(|value| value.to_string().replace('\n', " "));
+        let value = value.unwrap_or_else(|| {
+            if text::width(self.setting.default) < VALUE_CELLS {
+                self.setting.default
+            } else {
+                "auto"
+            }
+            .into()
+        });
+        let is_set = self.source != Source::Default;
+        let source = match self.source {
+            Source::Panel => "until exit".into(),
+            Source::ModelSection => "this model".into(),
+            source => source.to_string(),
+        };
+        let backend = self
+            .app
+            .status
+            .as_ref()
+            .filter(|_| self.is_unused())
+            .map(|status| format!("not {}", status.backend));
+        let mut engine: Vec<_> = self.reported().into_iter().chain(backend).collect();
+        if self.waits_for_launch() {
+            engine = vec!["next launch".into()];
+        }
+        let mut spans = vec![
+            cell(self.setting.name(), NAME_CELLS.min(width * 3 / 5), ink),
+            cell(&value, VALUE_CELLS, if is_set { theme.accent } else { ink }),
+            cell(&source, SOURCE_CELLS, theme.dim),
+            cell(&engine.join(", "), ENGINE_CELLS + 1, theme.dim),
+        ];
+        spans.extend(wide.then(|| text::span(format!(" {}", self.setting.meaning), theme.dim)));
+        spans
+    }
+
+    fn details(&self, width: usize) -> Vec<Line<'static>> {
+        let (theme, setting) = (&self.app.theme, self.setting);
+        let mut facts = format!(
+            "Takes {}. Default: {}. Applies {}.",
+            setting.kind.allowed(),
+            setting.default,
+            self.applies()
+        );
+        if let Some(reported) = self.reported() {
+            facts += &format!(" The engine has: {reported}.");
+        }
+        let mut notes = Vec::new();
+        if let (true, Some(mlx)) = (self.is_unused(), setting.mlx) {
+            notes.push(format!("It matters only on {}.", mlx.backends.join(" and ")));
+        }
+        match self.source {
+            Source::Panel => notes
+                .push("Your edit outranks the flag or exported value until the app exits.".into()),
+            Source::Environment => notes.push(format!("Set by {}.", setting.variable())),
+            _ => {}
+        }
+        let spans = [
+            Span::raw(format!("{}.\n", setting.meaning)),
+            Span::styled(facts + " ", theme.dim),
+            Span::styled(notes.join(" "), theme.warning),
+        ];
+        text::wrap(&spans, width).into_iter().map(Line::from).collect()
+    }
+}
+
+/// Saves `value`, or with none removes the setting, and says what came of it.
+fn save(app: &mut App, setting: &'static Setting, scope: Scope, value: Option<String>) {
+    let shared = scope == Scope::AllModels;
+    let write = move |config: &mut config::Config| match value {
+        Some(value) => config.set(setting, &scope, &value),
+        None => config.unset(setting, &scope),
+    };
+    app.change_config(write, move |app, saved: Result<(), SaveError>| {
+        let row = Row::new(app, setting);
+        let (name, applies, hidden) =
+            (setting.name(), row.applies(), shared && row.source == Source::ModelSection);
+        match saved {
+            Ok(()) if hidden => {
+                app.say(format!("Saved for all models, but this one has its own {name}"))
+            }
+            Ok(()) => app.say(format!("Saved; {name} applies {applies}")),
+            Err(error) => app.refuse(error.to_string()),
+        };
+        app.engine.send(Command::Report);
+    });
+}
+
+impl SettingsPanel {
+    /// `offered` is a setting to start at.
+    pub fn open(app: &mut App, query: &str, offered: Option<&str>) -> Self {
+        let mut panel =
+            Self { picker: Picker::with_query(query), shown: Vec::new(), for_this_model: false };
+        panel.query_changed(app);
+        let offered = offered.and_then(|key| Setting::find(key).ok());
+        panel.picker.chosen =
+            panel.shown.iter().position(|&setting| Some(setting) == offered).unwrap_or(0);
+        app.engine.send(Command::Report);
+        panel
+    }
+
+    fn scope_of(&self, app: &App, setting: &Setting) -> Scope {
+        let model = app.models.name().filter(|_| self.for_this_model && setting.per_model);
+        model.map_or(Scope::AllModels, |name| Scope::Model(name.into()))
+    }
+
+    fn change(&self, app: &mut App, setting: &'static Setting) {
+        let (scope, current) = (self.scope_of(app, setting), Row::new(app, setting).value);
+        if setting.kind == Kind::Switch {
+            return save(
+                app,
+                setting,
+                scope,
+                Some((current == Some(Value::Switch(false))).to_string()),
+            );
+        }
+        let title = match &scope {
+            Scope::Model(model) => format!("{} for {}", setting.name(), format::model(model)),
+            Scope::AllModels => setting.name().to_owned(),
+        };
+        let note = format!(
+            "{}. Takes {}; leave it empty for the default.",
+            setting.meaning,
+            setting.kind.allowed()
+        );
+        let accept = move |app: &mut App, typed: &str| {
+            let value = Some(typed.to_owned()).filter(|typed| !typed.trim().is_empty());
+            value
+                .as_deref()
+                .map(|value| setting.parse(value))
+                .transpose()
+                .map_err(|invalid| invalid.to_string())?;
+            save(app, setting, scope.clone(), value);
+            Ok(())
+        };
+        let mut question = Question::new(
+            &title,
+            &note,
+            &current.map(|value| value.to_string()).unwrap_or_default(),
+            accept,
+        );
+        question.takes_lines = setting.kind == Kind::Text;
+        app.screens.push(Box::new(question));
+    }
+
+    fn engine_line(app: &App, width: usize) -> Line<'static> {
+        let Some(status) = &app.status else {
+            return Line::styled("The engine has not reported yet", app.theme.dim);
+        };
+        let memory = [
+            ("active ", status.memory.active),
+            (" · cached ", status.memory.cached),
+            (" · peak ", status.memory.peak),
+        ];
+        let memory = memory.into_iter().flat_map(|(label, bytes)| {
+            [Span::styled(label, app.theme.dim), Span::raw(format::bytes(bytes))]
+        });
+        let engine =
+            format!("MLX {} · {} · {}", status.mlx_version, status.backend, status.kernels);
+        text::spread(vec![text::span(engine, app.theme.dim)], memory.collect(), width)
+    }
+}
+
+impl Screen for SettingsPanel {
+    fn picker(&mut self) -> &mut Picker {
+        &mut self.picker
+    }
+
+    fn scope(&self) -> keys::Scope {
+        keys::Scope::Settings
+    }
+
+    fn widest(&self) -> u16 {
+        156
+    }
+
+    /// If any name matches, the meanings are not searched.
+    fn query_changed(&mut self, _app: &mut App) {
+        let all = GROUPS
+            .iter()
+            .flat_map(|(group, _)| SETTINGS.iter().filter(move |setting| setting.group == *group));
+        self.shown = all.clone().filter(|setting| self.picker.matches(setting.key)).collect();
+        if self.shown.is_empty() {
+            self.shown = all
+                .filter(|s| self.picker.matches(&format!("{} {}", s.variable(), s.meaning)))
+                .collect();
+        }
+        self.picker.set_len(self.shown.len());
+    }
+
+    fn command(&mut self, app: &mut App, action: Action) -> Outcome {
+        match (action, self.shown.get(self.picker.chosen)) {
+            (Action::SettingScope, _) => {
+                self.for_this_model = !self.for_this_model && app.models.chosen.is_some()
+            }
+            (Action::Choose, Some(setting)) => self.change(app, setting),
+            (Action::ResetSetting, Some(setting)) => {
+                save(app, setting, self.scope_of(app, setting), None)
+            }
+            _ => return Outcome::Ignored,
+        }
+        Outcome::Handled
+    }
+
+    fn draw(&mut self, app: &App, mut area: Rect, buffer: &mut Buffer) -> Cursor {
+        let ui = app.ui();
+        let whom =
+            app.models.name().filter(|_| self.for_this_model).map_or("all models", format::model);
+        let aside = vec![
+            text::span("for ", ui.theme.dim),
+            text::span(whom, if self.for_this_model { ui.theme.warning } else { ui.theme.dim }),
+        ];
+        let cursor = self.picker.draw_head(
+            ui,
+            Head { title: "Settings", aside, placeholder: "Type to filter" },
+            &mut area,
+            buffer,
+        );
+        let width = usize::from(inset(area, 2).width);
+        if area.height > 6 {
+            put(buffer, inset(take_top(&mut area, 1), 2), 0, &Self::engine_line(app, width));
+        }
+        let Some(&chosen) = self.shown.get(self.picker.chosen) else {
+            draw_nothing(ui, "No setting matches", area, buffer);
+            return cursor;
+        };
+        draw_details(ui, &Row::new(app, chosen).details(width), 4, &mut area, buffer);
+
+        // Each group's name, then its settings.
+        let mut lines: Vec<Result<&'static Setting, &str>> = Vec::new();
+        for (group, name) in GROUPS {
+            let settings: Vec<_> = self
+                .shown
+                .iter()
+                .filter(|setting| setting.group == group)
+                .map(|&setting| Ok(setting))
+                .collect();
+            lines.extend((!settings.is_empty()).then_some(Err(name)).into_iter().chain(settings));
+        }
+        let at = lines.iter().position(|line| *line == Ok(chosen)).unwrap_or(0);
+        let window =
+            self.picker.window(lines.len(), area.height.into(), at.saturating_sub(1)..at + 1);
+        for (cells, line) in area.rows().zip(&lines[window]) {
+            match *line {
+                Ok(setting) => ui.list_row(
+                    Row::new(app, setting).spans(width.saturating_sub(2)),
+                    Vec::new(),
+                    setting == chosen,
+                    cells,
+                    buffer,
+                ),
+                Err(name) => {
+                    let columns =
+                        format!("{:VALUE_CELLS$}{:SOURCE_CELLS$}engine has", "value", "from");
+                    let heading = vec![
+                        Span::styled(text::column(name, NAME_CELLS + 2), Style::new().bold()),
+                        Span::styled(columns, ui.theme.dim.italic()),
+                    ];
+                    put(buffer, inset(cells, 2), 0, &heading.into());
+                }
+            }
+        }
+        cursor
+    }
+
+    fn hints(&self, _app: &App) -> Vec<Hint> {
+        let scope = if self.for_this_model { "for all models" } else { "for this model" };
+        vec![
+            (Action::Choose, "change").into(),
+            (Action::SettingScope, scope).into(),
+            Action::ResetSetting.into(),
+            Action::Up.into(),
+            Action::Back.into(),
+        ]
+    }
+}

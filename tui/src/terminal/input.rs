@@ -1,0 +1,133 @@
+//! The thread that reads the terminal.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+};
+
+use crossterm::event::{
+    self, Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers, MouseEventKind,
+};
+use rustix::process::{Signal, getpid, kill_process};
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::theme::Background;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Input {
+    Key(KeyEvent),
+    Paste(String),
+    /// Notches, downwards.
+    Wheel(isize),
+    Resize,
+    Background(Background),
+    Closed,
+}
+
+/// Reads until it is dropped.
+pub struct Reader(Arc<AtomicBool>);
+
+impl Reader {
+    pub fn start(inputs: UnboundedSender<Input>) -> Self {
+        let stopped = Arc::new(AtomicBool::new(false));
+        let reader = Self(stopped.clone());
+        thread::spawn(move || {
+            let mut decoder = Decoder::default();
+            while !stopped.load(Ordering::SeqCst) {
+                let Ok(event) = event::read() else { return drop(inputs.send(Input::Closed)) };
+                decoder.decode(event, |input| drop(inputs.send(input)));
+            }
+        });
+        reader
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::SeqCst);
+        // A resize is the one thing that ends a read without taking a key from the next program.
+        let _ = kill_process(getpid(), Signal::WINCH);
+    }
+}
+
+/// crossterm knows no OSC replies. It reports `ESC ] 11;rgb:… ESC \` as Alt+], letters and Alt+\.
+#[derive(Default)]
+struct Decoder {
+    reply: Option<String>,
+}
+
+impl Decoder {
+    fn decode(&mut self, event: Event, mut emit: impl FnMut(Input)) {
+        match event {
+            Event::Key(key) if key.kind != KeyEventKind::Release => self.key(key, emit),
+            Event::Paste(text) => emit(Input::Paste(text)),
+            Event::Mouse(mouse) if mouse.kind == MouseEventKind::ScrollUp => emit(Input::Wheel(-1)),
+            Event::Mouse(mouse) if mouse.kind == MouseEventKind::ScrollDown => {
+                emit(Input::Wheel(1))
+            }
+            Event::Resize(..) => emit(Input::Resize),
+            _ => {}
+        }
+    }
+
+    fn key(&mut self, key: KeyEvent, mut emit: impl FnMut(Input)) {
+        const START: &str = "11;rgb";
+        match (self.reply.take(), key.code, key.modifiers) {
+            (_, KeyCode::Char(']'), KeyModifiers::ALT) => self.reply = Some(String::new()),
+            (Some(reply), KeyCode::Char('\\'), KeyModifiers::ALT)
+            | (Some(reply), KeyCode::Char('g'), KeyModifiers::CONTROL) => {
+                background(&reply).map(Input::Background).into_iter().for_each(emit);
+            }
+            (Some(mut reply), KeyCode::Char(c), KeyModifiers::NONE | KeyModifiers::SHIFT) => {
+                reply.push(c);
+                if START.starts_with(&reply) || reply.starts_with(START) {
+                    self.reply = Some(reply);
+                } else {
+                    reply.chars().for_each(|c| emit(Input::Key(KeyCode::Char(c).into())));
+                }
+            }
+            _ => emit(Input::Key(key)),
+        }
+    }
+}
+
+/// Each channel has one to four hex digits.
+fn background(reply: &str) -> Option<Background> {
+    let mut channels = reply.split_once(':')?.1.split('/');
+    let mut next = || u8::from_str_radix(channels.next()?.repeat(2).get(..2)?, 16).ok();
+    Some(Background([next()?, next()?, next()?]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn decoded(middle: &str, end: KeyEvent) -> Vec<Input> {
+        let start = KeyEvent::new(KeyCode::Char(']'), KeyModifiers::ALT);
+        let keys =
+            [start].into_iter().chain(middle.chars().map(|c| KeyCode::Char(c).into())).chain([end]);
+        let (mut decoder, mut inputs) = (Decoder::default(), Vec::new());
+        keys.for_each(|key| decoder.decode(Event::Key(key), |input| inputs.push(input)));
+        inputs
+    }
+
+    #[test]
+    fn the_background_is_read_with_either_terminator() {
+        let st = KeyEvent::new(KeyCode::Char('\\'), KeyModifiers::ALT);
+        let bell = KeyEvent::new(KeyCode::Char('g'), KeyModifiers::CONTROL);
+        assert_eq!(
+            decoded("11;rgb:fdfd/f6f6/e3e3", st),
+            [Input::Background(Background([253, 246, 227]))]
+        );
+        assert_eq!(decoded("11;rgb:f/0/1c", bell), [Input::Background(Background([255, 0, 28]))]);
+    }
+
+    #[test]
+    fn typing_after_a_real_alt_bracket_is_kept() {
+        let key = |c| KeyEvent::from(KeyCode::Char(c));
+        assert_eq!(decoded("1a", key('b')), ['1', 'a', 'b'].map(|c| Input::Key(key(c))));
+    }
+}

@@ -1,0 +1,8 @@
+//! The app as a user meets it, with a scripted engine on the channel and a real database.
+
+mod chatting;
+mod drafting;
+mod models;
+mod rig;
+mod saving;
+mod screens;

@@ -1,0 +1,113 @@
+//! What stands under a message: progress, an error, figures and the branch.
+
+use chats::{Ending, Message, Reply};
+use protocol::Failure;
+use ratatui::{
+    style::Style,
+    text::{Line, Span},
+};
+
+use super::Scene;
+use crate::{
+    format,
+    keys::Action,
+    text,
+    view::{Hint, hanging},
+};
+
+/// The log has the rest of a long cause.
+const CAUSE_ROWS: usize = 8;
+
+pub struct Foot<'a> {
+    pub scene: &'a Scene<'a>,
+    pub message: &'a Message,
+    pub activity: Option<&'a Line<'static>>,
+    pub offers_keys: bool,
+    pub width: usize,
+}
+
+impl Foot<'_> {
+    pub fn rows(&self) -> Vec<Line<'static>> {
+        let mut rows = Vec::new();
+        let branch = self.branch();
+        let unanswered = self.scene.chat.last().is_some_and(|last| last.id == self.message.id);
+        let left = match (self.activity, &self.message.reply) {
+            (Some(activity), reply) => {
+                rows.extend(reply.is_none().then(Line::default));
+                activity.spans.clone()
+            }
+            (None, Some(reply)) => {
+                if let Some(Ending::Failed(failure)) = &reply.ending {
+                    rows.extend((!self.message.text.trim().is_empty()).then(Line::default));
+                    rows.extend(self.failure(failure));
+                }
+                self.figures(reply)
+            }
+            (None, None) if unanswered => self.hints(vec![(Action::Retry, "answer this").into()]),
+            (None, None) if branch.is_empty() => return rows,
+            (None, None) => Vec::new(),
+        };
+        rows.push(text::spread(left, branch, self.width));
+        rows
+    }
+
+    fn branch(&self) -> Vec<Span<'static>> {
+        let siblings = self.scene.chat.siblings(self.message.id);
+        let at =
+            siblings.iter().position(|&id| id == self.message.id).filter(|_| siblings.len() > 1);
+        let label = |at| {
+            Span::styled(format!("‹ {}/{} ›", at + 1, siblings.len()), self.scene.ui.theme.accent)
+        };
+        at.map(label).into_iter().collect()
+    }
+
+    fn hints(&self, hints: Vec<Hint>) -> Vec<Span<'static>> {
+        if self.offers_keys { self.scene.ui.hints(hints, usize::MAX) } else { Vec::new() }
+    }
+
+    fn failure(&self, failure: &Failure) -> Vec<Line<'static>> {
+        let theme = self.scene.ui.theme;
+        let indented = |spans: &[Span]| hanging(Span::raw("  "), spans, self.width);
+        let cause = [Span::styled(failure.message.trim(), theme.error)];
+        let mut rows = hanging(Span::styled("✗ ", theme.error), &cause, self.width);
+        if rows.len() > CAUSE_ROWS {
+            rows.truncate(CAUSE_ROWS - 1);
+            rows.push(Line::styled("  …", theme.error));
+        }
+        if !failure.advice.is_empty() {
+            rows.extend(indented(&[Span::styled(&failure.advice, Style::new())]));
+        }
+        let retry = if self.scene.halted { "restart the engine and retry" } else { "retry" };
+        let mut hints: Vec<Hint> = vec![(Action::Retry, retry).into()];
+        hints.extend(self.message.is_cut_off().then(|| Action::Continue.into()));
+        hints.extend(Hint::remedies(failure));
+        let hints = self.hints(hints);
+        if !hints.is_empty() {
+            rows.extend(indented(&hints));
+        }
+        rows
+    }
+
+    fn figures(&self, reply: &Reply) -> Vec<Span<'static>> {
+        let (theme, stats) = (self.scene.ui.theme, reply.stats);
+        let mut figures = Vec::new();
+        if stats.reply_tokens > 0 {
+            figures.push(format::count(stats.reply_tokens, "token"));
+            figures.extend(stats.decode_tok_s().map(format::speed));
+            figures.push(format::duration(stats.first_token + stats.decode));
+        }
+        figures.push(format::model(&reply.model).to_owned());
+        let spans = vec![text::span(figures.join(" · "), theme.dim)];
+        let ending = match reply.ending {
+            Some(Ending::Stopped) => "Stopped",
+            Some(Ending::Length) => "Cut off at the limit",
+            Some(Ending::Interrupted) => "Interrupted",
+            _ => return spans,
+        };
+        let next = if self.message.is_cut_off() { Action::Continue } else { Action::Retry };
+        let hint = self.hints(vec![next.into()]);
+        let joint = Span::styled(" · ", theme.dim);
+        let parts = [vec![Span::styled(ending, theme.warning)], hint, spans];
+        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(&joint)
+    }
+}
