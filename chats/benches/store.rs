@@ -113,7 +113,11 @@ fn main() -> Result<()> {
     time("finish and index that reply", 1, || Ok(store.save(&mut chat)?))?;
     time("load it", 9, || Ok(store.load(chat.id())?))?;
     time("search with it among the hits", 9, || Ok(store.search(words[0], 100)?))?;
-    for (name, id) in [("it", chat.id()), ("a chat of 100 messages", chats[0].id)] {
+    let mut large = chat_of(10_000, &text, random);
+    time("save 10,000 messages at once", 1, || Ok(store.save(&mut large)?))?;
+    for (name, id) in
+        [("it", chat.id()), ("100 messages", chats[0].id), ("10,000 messages", large.id())]
+    {
         store.delete(id)?;
         time(&format!("erase {name}"), 1, || Ok(store.erase_deleted()?))?;
     }

@@ -9,6 +9,8 @@ use std::{collections::HashSet, ops::Range};
 use caseless::Caseless;
 use unicode_normalization::UnicodeNormalization;
 
+use crate::chat::words;
+
 const LONGEST_RUN: usize = 4;
 /// More runs would cost more to look up than the messages that they rule out.
 const QUERY_RUNS: usize = 24;
@@ -26,7 +28,7 @@ pub struct Preview {
 /// Folds one character at a time, so that a place in folded text leads back to one in the text.
 fn fold_char(c: char, folded: &mut String) {
     if c.is_ascii() {
-        return folded.push(if c.is_ascii_control() { ' ' } else { c.to_ascii_lowercase() });
+        return folded.push(c.to_ascii_lowercase());
     }
     // Decomposing before folding too lets compatibility forms, such as ㎒, lose their case.
     for c in std::iter::once(c).nfkd().default_case_fold().nfkd() {
@@ -40,7 +42,6 @@ fn fold_char(c: char, folded: &mut String) {
             'ø' => folded.push('o'),
             'đ' => folded.push('d'),
             '‘' | '’' => folded.push('\''),
-            c if c.is_whitespace() || c.is_control() => folded.push(' '),
             c => folded.push(c),
         }
     }
@@ -48,7 +49,16 @@ fn fold_char(c: char, folded: &mut String) {
 
 fn fold(text: &str) -> String {
     let mut folded = String::with_capacity(text.len());
-    text.chars().for_each(|c| fold_char(c, &mut folded));
+    let mut rest = text;
+    // ASCII goes in bulk, which is several times faster.
+    while let Some(at) = rest.bytes().position(|byte| !byte.is_ascii()) {
+        let mut chars = rest[at..].chars();
+        folded.push_str(&rest[..at]);
+        chars.next().into_iter().for_each(|c| fold_char(c, &mut folded));
+        rest = chars.as_str();
+    }
+    folded.push_str(rest);
+    folded.make_ascii_lowercase();
     folded
 }
 
@@ -65,13 +75,13 @@ fn runs(word: &str, length: usize) -> impl Iterator<Item = &str> {
     starts.zip(ends).map(|(start, end)| &word[start..end])
 }
 
-/// What the index holds for `text`. Removing a message needs the same result, so a change here or
-/// in [`fold_char`] needs a migration that builds the index again.
+/// What the index holds for `text`. A change here or in [`fold_char`] needs a migration that builds
+/// the index again.
 pub(crate) fn index_terms(text: &str) -> String {
     let text = without_punctuation(&fold(text));
-    let words: HashSet<_> = text.split(' ').collect();
+    let different: HashSet<_> = words(&text).collect();
     let mut terms = String::new();
-    for word in words {
+    for word in different {
         for run in (1..=LONGEST_RUN).flat_map(|length| runs(word, length)) {
             terms.extend([run, " "]);
         }
@@ -86,7 +96,7 @@ pub(crate) struct Query {
 
 impl Query {
     pub fn new(text: &str) -> Option<Self> {
-        let words: Vec<_> = fold(text).split_whitespace().map(String::from).collect();
+        let words: Vec<_> = words(&fold(text)).map(String::from).collect();
         (!words.is_empty()).then_some(Self { words })
     }
 

@@ -12,7 +12,7 @@ const INTRODUCTION: &str = "\
 const KEYS: &str = r#"
 # Keys for commands, by the names that F1 shows: one key, or a list.
 [keys]
-# new = "ctrl-t"
+# new = "f6"
 # retry = ["ctrl-r", "f5"]
 "#;
 

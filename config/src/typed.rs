@@ -40,6 +40,12 @@ impl Config {
         self.text("system", Some(model)).filter(|prompt| !prompt.trim().is_empty())
     }
 
+    /// `turns`, after the system prompt if there is one.
+    pub fn messages(&self, model: &str, turns: Vec<Message>) -> Vec<Message> {
+        let system = self.system_prompt(model).map(|text| Message::new(Role::System, text));
+        system.into_iter().chain(turns).collect()
+    }
+
     pub fn reasoning(&self, model: &str) -> Option<bool> {
         self.value("reasoning", Some(model)).map(|on| on == Value::Switch(true))
     }
@@ -61,8 +67,7 @@ impl Config {
 
     /// A request to answer `turns`, with the system prompt and every other setting of `model`.
     pub fn request(&self, model: ModelSpec, turns: Vec<Message>) -> Request {
-        let system = self.system_prompt(&model.name).map(|text| Message::new(Role::System, text));
-        let messages = system.into_iter().chain(turns).collect();
+        let messages = self.messages(&model.name, turns);
         let input = Input::Chat { messages, reasoning: self.reasoning(&model.name) };
         Request {
             sampling: self.sampling(&model.name),

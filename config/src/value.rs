@@ -124,7 +124,7 @@ pub(crate) fn strings(toml: &toml_edit::Value) -> Option<Vec<String>> {
 }
 
 impl Value {
-    pub(crate) fn to_toml(&self) -> String {
+    pub fn to_toml(&self) -> String {
         match self {
             Self::Switch(_) | Self::Integer(_) => self.to_string(),
             Self::Number(number) => toml_edit::Value::from(*number).to_string(),

@@ -1,5 +1,6 @@
 //! The SQLite database. Every call blocks; [`crate::Library`] makes them on a thread of its own.
 
+mod index;
 mod open;
 mod read;
 mod write;
@@ -8,6 +9,7 @@ use std::{
     cell::OnceCell,
     path::{Path, PathBuf},
     sync::atomic::Ordering,
+    thread,
     time::Duration,
 };
 
@@ -112,17 +114,19 @@ impl Store {
     pub fn erase_deleted(&mut self) -> Result<(), Error> {
         let cutoff = now().as_millisecond() - UNDO_LIMIT.as_millis() as i64;
         let doomed = self.read(|db| read::deleted(db, cutoff, &self.deleted))?;
-        for &id in &doomed {
-            // In steps, so that another copy of the app can save in between.
-            while !self.write(|db| write::erase_some(db, id))? {}
-        }
         self.deleted.clear();
-        if !doomed.is_empty() {
-            // The log still holds the old pages.
-            let emptied = self.db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
-            self.noting_damage(emptied.map_err(Error::from))?;
+        if doomed.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        for id in doomed {
+            while !self.write(|db| write::erase_some(db, id))? {
+                // Gives another copy of the app its chance to save.
+                thread::sleep(Duration::from_millis(10));
+            }
+        }
+        // The write-ahead log still holds the old pages.
+        let emptied = self.db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+        self.noting_damage(emptied.map_err(Error::from))
     }
 
     /// Past the limit, SQLite fails as it does on a full disk.

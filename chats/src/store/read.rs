@@ -1,8 +1,9 @@
 use std::collections::HashSet;
 
 use jiff::Timestamp;
-use rusqlite::{Connection, OptionalExtension, Row};
+use rusqlite::{Connection, OptionalExtension, Row, params_from_iter};
 
+use super::index;
 use crate::{
     Chat, ChatId, Ending, Error, ErrorKind, Message, MessageId, Preview, message::from_millis,
     search::Query,
@@ -124,31 +125,36 @@ pub(super) fn search(db: &Connection, query: &Query, limit: usize) -> Result<Vec
     };
     let mut hits: Vec<_> = list(db)?.into_iter().filter_map(in_title).take(limit).collect();
 
+    let select = format!("SELECT {MESSAGE}, c.id, c.title, c.updated");
+    let in_chat = "CROSS JOIN chats c ON c.id = m.chat WHERE c.deleted IS NULL";
     // Replies that are streaming, or were when their app was killed, are not yet in the index.
-    let columns = format!("{MESSAGE}, c.id, c.title, c.updated");
-    let joined = "CROSS JOIN chats c ON c.id = m.chat WHERE c.deleted IS NULL";
-    let mut unfinished = db.prepare_cached(&format!(
-        "SELECT {columns} FROM messages m {joined}
+    let unfinished = format!(
+        "{select} FROM messages m {in_chat}
          AND m.id IN (SELECT message FROM pieces) ORDER BY m.seq DESC"
-    ))?;
-    let mut indexed = db.prepare_cached(&format!(
-        "SELECT {columns} FROM search CROSS JOIN messages m ON m.seq = search.rowid {joined}
-         AND search MATCH ? ORDER BY search.rowid DESC"
-    ))?;
+    );
+    let expression = query.index_expression();
+    let indexed = index::tables(db)?.map(|table| {
+        let sql = format!(
+            "{select} FROM {table} CROSS JOIN messages m ON m.seq = {table}.rowid {in_chat}
+             AND {table} MATCH ? ORDER BY {table}.rowid DESC"
+        );
+        (sql, Some(&expression))
+    });
     let mut seen = HashSet::new();
-    for (mut rows, has_pieces) in
-        [(unfinished.query([])?, true), (indexed.query([query.index_expression()])?, false)]
-    {
+    for (sql, expression) in [(unfinished, None)].into_iter().chain(indexed) {
+        if hits.len() >= limit {
+            break;
+        }
+        let mut statement = db.prepare(&sql)?;
+        let mut rows = statement.query(params_from_iter(expression))?;
         while hits.len() < limit
             && let Some(row) = rows.next()?
         {
             // One unreadable message must not hide the others.
             let Ok(mut message) = message_from(row) else { continue };
-            if has_pieces {
-                add_pieces(db, &mut message)?;
-            }
-            if let Some(preview) = query.preview(&searched_text(&message))
-                && seen.insert(message.id)
+            add_pieces(db, &mut message)?;
+            if seen.insert(message.id)
+                && let Some(preview) = query.preview(&searched_text(&message))
             {
                 let (id, updated) = (ChatId(row.get(7)?), from_millis(row.get(9)?));
                 let chat = Summary { id, title: row.get(8)?, updated };

@@ -33,8 +33,4 @@ CREATE INDEX pieces_by_message ON pieces (message);
 -- Chat 0 is the one that has no message yet.
 CREATE TABLE drafts (chat INTEGER PRIMARY KEY, text TEXT NOT NULL) STRICT;
 
--- Its rowid is the message's seq.
-CREATE VIRTUAL TABLE search USING fts5 (
-    terms, content = '', detail = none, columnsize = 0, tokenize = 'ascii'
-);
-INSERT INTO search (search, rank) VALUES ('secure-delete', 1);
+-- The search index's tables are made as messages arrive: see index.rs.

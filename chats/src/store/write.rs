@@ -1,24 +1,23 @@
 use std::sync::atomic::Ordering;
 
-use rusqlite::{Connection, Params};
+use rusqlite::{Connection, OptionalExtension, Params};
 
-use super::read;
+use super::{index, read};
 use crate::{
-    ChatId, Error, ErrorKind, Message, MessageId,
+    ChatId, Error, Message, MessageId,
     chat::{Changes, Edit},
     search::index_terms,
 };
 
 /// Stands for the chat that has no message yet.
 pub(super) const NEW_CHAT: ChatId = ChatId(0);
-const ERASED_AT_ONCE: u32 = 50;
 
 fn run(db: &Connection, sql: &str, params: impl Params) -> rusqlite::Result<usize> {
     db.prepare_cached(sql)?.execute(params)
 }
 
 fn exists(db: &Connection, id: MessageId) -> rusqlite::Result<bool> {
-    db.prepare_cached("SELECT 1 FROM messages WHERE id = ?")?.exists([id.0])
+    seq(db, id).map(|seq| seq.is_some())
 }
 
 pub(super) fn apply(db: &Connection, changes: &Changes) -> Result<(), Error> {
@@ -35,12 +34,14 @@ pub(super) fn apply(db: &Connection, changes: &Changes) -> Result<(), Error> {
                 run(
                     db,
                     "INSERT INTO chats (id, title, created, updated) VALUES (?1, ?2, ?3, ?4)
-                     ON CONFLICT DO UPDATE SET updated = max(updated, ?4)",
+                     ON CONFLICT DO UPDATE SET updated = max(updated, ?4), deleted = iif(?5, NULL, deleted)",
                     (
                         chat.0,
                         &changes.title,
                         changes.created.as_millisecond(),
                         message.created.as_millisecond(),
+                        // A new message brings back a chat that another copy has deleted.
+                        !exists(db, message.id)?,
                     ),
                 )?;
                 put(db, chat, message)?;
@@ -53,8 +54,7 @@ pub(super) fn apply(db: &Connection, changes: &Changes) -> Result<(), Error> {
             Edit::Retract(id) => {
                 let sql = "SELECT 1 FROM messages WHERE chat = ? AND parent = ?";
                 if !db.prepare_cached(sql)?.exists((chat.0, id.0))? {
-                    remove(db, *id)?;
-                    remove_if_empty(db, chat)?;
+                    erase(db, chat, seq(db, *id)?.as_slice())?;
                 }
             }
             Edit::Title => {
@@ -78,11 +78,8 @@ fn set_draft(db: &Connection, chat: ChatId, text: &str) -> rusqlite::Result<()> 
 
 fn put(db: &Connection, chat: ChatId, message: &Message) -> Result<(), Error> {
     let Some(mut stored) = read::message(db, message.id)? else {
-        // Writing in a chat that another copy of the app has deleted brings it back.
-        run(db, "UPDATE chats SET deleted = NULL WHERE id = ? AND deleted > 0", [chat.0])?;
         return insert(db, chat, message);
     };
-    unindex(db, &stored)?;
     read::add_pieces(db, &mut stored)?;
     if !message.text.starts_with(&stored.text) {
         // Another copy of the app has continued this reply, and its text becomes a branch.
@@ -121,48 +118,27 @@ fn insert(db: &Connection, chat: ChatId, message: &Message) -> Result<(), Error>
     index(db, message)
 }
 
+fn seq(db: &Connection, id: MessageId) -> rusqlite::Result<Option<i64>> {
+    let mut select = db.prepare_cached("SELECT seq FROM messages WHERE id = ?")?;
+    select.query_row([id.0], |row| row.get(0)).optional()
+}
+
 fn index(db: &Connection, message: &Message) -> Result<(), Error> {
-    change_index(db, None, message)
-}
-
-/// The index keeps no text, so it has to be told what it holds of `row`.
-fn unindex(db: &Connection, row: &Message) -> Result<(), Error> {
-    change_index(db, Some("delete"), row)
-}
-
-fn change_index(db: &Connection, command: Option<&str>, message: &Message) -> Result<(), Error> {
     let terms = index_terms(&read::searched_text(message));
-    if !terms.is_empty() {
-        let seq: i64 = db
-            .prepare_cached("SELECT seq FROM messages WHERE id = ?")?
-            .query_row([message.id.0], |row| row.get(0))?;
-        run(
-            db,
-            "INSERT INTO search (search, rowid, terms) VALUES (?, ?, ?)",
-            (command, seq, terms),
-        )?;
-    }
-    Ok(())
+    Ok(seq(db, message.id)?.map_or(Ok(()), |seq| index::put(db, seq, &terms))?)
 }
 
-fn remove(db: &Connection, id: MessageId) -> Result<(), Error> {
-    match read::message(db, id) {
-        Ok(Some(row)) => unindex(db, &row)?,
-        Err(error) if error.kind != ErrorKind::UnreadableChat => return Err(error),
-        // An unreadable chat can still be deleted.
-        _ => {}
+/// Erases messages that are [`index::together`], and their chat if they were its last.
+fn erase(db: &Connection, chat: ChatId, seqs: &[i64]) -> Result<(), Error> {
+    index::erase(db, seqs)?;
+    for seq in seqs {
+        run(db, "DELETE FROM messages WHERE seq = ?", [seq])?;
     }
-    run(db, "DELETE FROM messages WHERE id = ?", [id.0])?;
-    Ok(())
-}
-
-fn remove_if_empty(db: &Connection, chat: ChatId) -> rusqlite::Result<bool> {
-    let empty = !db.prepare_cached("SELECT 1 FROM messages WHERE chat = ?")?.exists([chat.0])?;
-    if empty {
+    if !db.prepare_cached("SELECT 1 FROM messages WHERE chat = ?")?.exists([chat.0])? {
         run(db, "DELETE FROM drafts WHERE chat = ?", [chat.0])?;
         run(db, "DELETE FROM chats WHERE id = ?", [chat.0])?;
     }
-    Ok(empty)
+    Ok(())
 }
 
 /// Erases the newest messages of a deleted chat, and says whether nothing is left to do.
@@ -172,11 +148,8 @@ pub(super) fn erase_some(db: &Connection, chat: ChatId) -> Result<bool, Error> {
     {
         return Ok(true);
     }
-    let ids: Vec<i64> = db
-        .prepare_cached("SELECT id FROM messages WHERE chat = ? ORDER BY seq DESC LIMIT ?")?
-        .query_map((chat.0, ERASED_AT_ONCE), |row| row.get(0))?
-        .collect::<Result<_, _>>()?;
-    // In rising order, the index takes them all in one pass.
-    ids.into_iter().rev().try_for_each(|id| remove(db, MessageId(id)))?;
-    Ok(remove_if_empty(db, chat)?)
+    let mut select = db.prepare_cached("SELECT seq FROM messages WHERE chat = ? ORDER BY seq")?;
+    let seqs: Vec<i64> = select.query_map([chat.0], |row| row.get(0))?.collect::<Result<_, _>>()?;
+    erase(db, chat, seqs.chunk_by(index::together).next_back().unwrap_or(&[]))?;
+    Ok(false)
 }

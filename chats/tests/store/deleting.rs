@@ -32,7 +32,7 @@ fn an_erased_chat_leaves_nothing_in_any_file() {
     let kept = saved(&mut store, "stays", "here");
     let mut chat = Chat::default();
     for _ in 0..60 {
-        exchange(&mut chat, "zqxjk 秘密の話", "vwxyz");
+        exchange(&mut chat, "zqxjk 秘密の𠮷", "vwxyz");
         store.save(&mut chat).unwrap();
     }
     let question = ask(&mut chat, "more");
@@ -42,7 +42,7 @@ fn an_erased_chat_leaves_nothing_in_any_file() {
     chat.set_draft("drafted");
     store.save(&mut chat).unwrap();
     // The short ones are what the index holds.
-    let traces = ["zqx", "qxj", "wxy", "秘密", "話", "unfinished", "drafted"];
+    let traces = ["zqxj", "秘密", "𠮷", "unfinished", "drafted"];
     assert!(traces.iter().all(|trace| on_disk(&folder, trace)));
 
     let library = Library::start(folder.path(), |_| {}).unwrap();
@@ -65,7 +65,7 @@ fn a_deletion_left_by_a_killed_app_is_erased_later() {
     folder.store().delete(chat.id()).unwrap();
     folder.sql("UPDATE chats SET deleted = deleted - 2 * 3600 * 1000");
     store.erase_deleted().unwrap();
-    assert!(!on_disk(&folder, "zqx"));
+    assert!(!on_disk(&folder, "zqxj"));
 }
 
 #[test]
@@ -85,4 +85,26 @@ fn writing_in_a_chat_that_another_copy_removed_saves_it_whole() {
         other.erase_deleted().unwrap();
         assert_eq!(texts(&other.load(chat.id()).unwrap()), ["q1", "a1", "q2", "a2"]);
     }
+}
+
+#[test]
+fn a_chat_that_spans_several_index_tables_is_found_and_erased_whole() {
+    let folder = Folder::new();
+    let mut store = folder.store();
+    let first = saved(&mut store, "kept", "needle");
+    let mut chat = Chat::default();
+    for turn in 0..2100 {
+        exchange(&mut chat, "zq", if turn % 1000 == 0 { "needle 𠮷" } else { "" });
+    }
+    store.save(&mut chat).unwrap();
+    let last = saved(&mut store, "kept", "needle");
+    let found = |store: &Store| -> Vec<_> {
+        store.search("needle", 9).unwrap().iter().map(|hit| hit.chat.id).collect()
+    };
+    assert_eq!(found(&store), [last.id(), chat.id(), chat.id(), chat.id(), first.id()]);
+
+    store.delete(chat.id()).unwrap();
+    store.erase_deleted().unwrap();
+    assert_eq!(found(&store), [last.id(), first.id()]);
+    assert!(!on_disk(&folder, "𠮷"));
 }
