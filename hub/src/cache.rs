@@ -32,6 +32,8 @@ pub(crate) struct Cached {
 pub struct Removal {
     pub repo: RepoId,
     pub folder: PathBuf,
+    /// The folder of each commit, as [`Hub::resolve`] gave it.
+    pub snapshots: Vec<PathBuf>,
     pub bytes: u64,
     /// Bytes in the store that huggingface_hub shares between models, which only it can free.
     pub shared_bytes: u64,
@@ -62,7 +64,15 @@ impl Hub {
         let blobs = children(&folder.join("blobs"));
         let shared =
             blobs.iter().filter(|(_, blob)| blob.is_symlink()).map(|(_, blob)| length(blob));
-        Ok(Removal { repo, bytes: own_bytes(&folder), shared_bytes: shared.sum(), folder })
+        let snapshots =
+            children(&folder.join("snapshots")).into_iter().map(|(_, path)| path).collect();
+        Ok(Removal {
+            repo,
+            snapshots,
+            bytes: own_bytes(&folder),
+            shared_bytes: shared.sum(),
+            folder,
+        })
     }
 
     pub fn remove(&self, removal: &Removal) -> Result<(), HubError> {

@@ -30,7 +30,7 @@ impl Hub {
         cancel: &Cancel,
         mut progress: impl FnMut(&Progress),
     ) -> Result<PathBuf, HubError> {
-        let downloaded = self.download_with(repo, Meter::new(cancel, &mut progress));
+        let downloaded = self.download_with(repo, true, Meter::new(cancel, &mut progress));
         match &downloaded {
             Ok(folder) => tracing::info!(%repo, folder = %folder.display(), "downloaded"),
             Err(error) => tracing::warn!(%repo, %error, "not downloaded"),
@@ -38,8 +38,18 @@ impl Hub {
         downloaded
     }
 
-    fn download_with(&self, repo: &RepoId, mut meter: Meter<'_>) -> Result<PathBuf, HubError> {
-        if self.offline {
+    /// Only the config, the tokenizer and the template, which are enough to build a prompt.
+    pub fn download_without_weights(&self, repo: &RepoId) -> Result<PathBuf, HubError> {
+        self.download_with(repo, false, Meter::new(&Cancel::default(), &mut |_| ()))
+    }
+
+    fn download_with(
+        &self,
+        repo: &RepoId,
+        with_weights: bool,
+        mut meter: Meter<'_>,
+    ) -> Result<PathBuf, HubError> {
+        if self.is_offline() {
             return Err(HubError::Offline(repo.clone()));
         }
         meter.update(Stage::Connecting, 0)?;
@@ -48,6 +58,7 @@ impl Hub {
         let spelled = revision.id.parse().ok().and_then(|id| repo.spelled_as(&id));
         let cached = self.cached(spelled.as_ref().unwrap_or(repo));
         let (support, weights) = choose_files(&client, repo, &revision.commit)?;
+        let weights = if with_weights { weights } else { Vec::new() };
         let files = || support.iter().chain(&weights);
         meter.total = files().map(|file| file.size).fold(0, u64::saturating_add);
 
@@ -62,8 +73,10 @@ impl Hub {
         // Weights come last, so a snapshot that has them all has everything.
         support.iter().try_for_each(|file| job.fetch(file))?;
         ChatFormat::open(&snapshot)?;
-        weights.iter().try_for_each(|file| job.fetch(file))?;
-        job.cached.set_ref(&job.commit)?;
+        if with_weights {
+            weights.iter().try_for_each(|file| job.fetch(file))?;
+            job.cached.set_ref(&job.commit)?;
+        }
         Ok(snapshot)
     }
 }

@@ -1,6 +1,6 @@
 //! Finds models on disk and downloads them into the Hugging Face cache. Every call blocks.
 //!
-//! Invariant: only [`Hub::download`] makes requests, and the token goes to the hub's host alone.
+//! Invariant: only downloads make requests, and the token goes to the hub's host alone.
 //! Invariant: a file appears in a snapshot only after its size and hash were checked.
 //! Invariant: nothing is written or removed outside the cache, whatever the hub answers.
 #![forbid(unsafe_code)]

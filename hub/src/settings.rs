@@ -17,7 +17,7 @@ pub struct Hub {
     pub(crate) cache: PathBuf,
     pub(crate) folders: Vec<PathBuf>,
     pub(crate) endpoint: String,
-    pub(crate) offline: bool,
+    offline: bool,
     /// How long a connection may stay silent.
     pub(crate) stall: Duration,
     pub(crate) proxy: Option<ureq::Proxy>,
@@ -70,6 +70,11 @@ impl Hub {
     /// The Hugging Face cache.
     pub fn cache(&self) -> &Path {
         &self.cache
+    }
+
+    /// Whether `HF_HUB_OFFLINE` forbids downloads.
+    pub fn is_offline(&self) -> bool {
+        self.offline
     }
 
     /// Read at each download, so that logging in needs no restart.

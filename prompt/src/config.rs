@@ -65,9 +65,18 @@ impl ModelConfig {
             let what = format!("`num_key_value_heads` of {kv_heads} with {heads} attention heads");
             return Err(config.unsupported(what));
         }
-        if head_dim % 16 != 0 {
-            let what = format!("`head_dim` of {head_dim}, not being a multiple of 16,");
-            return Err(config.unsupported(what));
+        let intermediate = size("intermediate_size", None, MAX_WIDTH)?;
+        // The kernels work on whole blocks.
+        for (name, width, block) in [
+            ("`head_dim`", head_dim, 16),
+            ("`hidden_size`", hidden, 32),
+            ("`intermediate_size`", intermediate, 32),
+            ("the heads' joint width", heads * head_dim, 32),
+        ] {
+            if width % block != 0 {
+                let what = format!("{name} of {width}, which is no multiple of {block},");
+                return Err(config.unsupported(what));
+            }
         }
         Ok(Self {
             hidden,
@@ -75,7 +84,7 @@ impl ModelConfig {
             heads,
             kv_heads,
             head_dim,
-            intermediate: size("intermediate_size", None, MAX_WIDTH)?,
+            intermediate,
             vocabulary: size("vocab_size", None, MAX_WIDTH)?,
             max_positions: size("max_position_embeddings", Some(2048), MAX_POSITIONS)?,
             norm_eps: config.positive("rms_norm_eps", Some(1e-6))? as f32,

@@ -15,8 +15,7 @@ use crate::{
     vocabulary::Vocabulary,
 };
 
-/// Of a longer message, this much is tokenized first, to refuse it quickly if that is too much.
-const LEAST_SAMPLE_BYTES: usize = 256 << 10;
+const FIRST_SAMPLE_BYTES: usize = 256 << 10;
 
 /// How a model reads and writes a chat: its tokenizer, template, end tokens and sampling.
 pub struct ChatFormat {
@@ -122,18 +121,18 @@ impl ChatFormat {
         ReplyStream::new(&self.vocabulary, opening, stop)
     }
 
+    /// Tokenizes ever longer beginnings of a long message, to stop at the first that is too much.
     fn refuse_if_huge(&self, text: &str, context: usize) -> Result<(), PromptError> {
-        let sample = text.floor_char_boundary(context.saturating_mul(16).max(LEAST_SAMPLE_BYTES));
-        if sample == text.len() {
-            return Ok(());
-        }
-        match self.count_tokens(&text[..sample]) {
-            counted if counted <= context => Ok(()),
-            counted => {
+        let mut sample = FIRST_SAMPLE_BYTES;
+        while sample < text.len() {
+            let counted = self.count_tokens(&text[..text.floor_char_boundary(sample)]);
+            if counted > context {
                 let tokens = counted * text.len() / sample;
-                Err(PromptError::TooLong { tokens, estimated: true, context })
+                return Err(PromptError::TooLong { tokens, estimated: true, context });
             }
+            sample *= 4;
         }
+        Ok(())
     }
 
     fn render(

@@ -60,6 +60,14 @@ fn only_the_needed_files_arrive_in_the_standard_layout() {
 }
 
 #[test]
+fn a_prompt_needs_no_weights() {
+    let user = User::new();
+    let folder = user.hub(&[]).download_without_weights(&MODEL.parse().unwrap()).unwrap();
+    assert_eq!(names(&folder), ["chat_template.jinja", "config.json", "tokenizer.json"]);
+    assert!(matches!(user.hub(&[]).resolve(MODEL), Ok(Located::Remote(_))));
+}
+
+#[test]
 fn a_model_on_disk_needs_no_request() {
     let user = User::new();
     let offline = [("HF_HUB_OFFLINE", "1")];

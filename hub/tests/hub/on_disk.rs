@@ -144,14 +144,14 @@ fn a_suggestion_says_whether_it_fits_and_goes_once_it_is_on_disk() {
 fn removing_a_model_follows_no_link() {
     let user = User::new();
     let (hub, repo) = (user.hub(&[]), MODEL.parse().unwrap());
-    user.pull().unwrap();
+    let folder = user.pull().unwrap();
     let shared = user.path(".cache/huggingface/hub/blobs/ab/abc");
     write(&shared, "shared");
     std::os::unix::fs::symlink(&shared, user.cached("blobs/abc")).unwrap();
 
     let removal = hub.removal(&repo).unwrap();
     assert!(removal.bytes.abs_diff(WEIGHT_BYTES as u64) < 1000);
-    assert_eq!(removal.shared_bytes, 6);
+    assert_eq!((removal.shared_bytes, &removal.snapshots), (6, &vec![folder]));
     hub.remove(&removal).unwrap();
     assert!(hub.list().is_empty() && shared.exists());
     assert!(matches!(hub.removal(&repo), Err(HubError::NotCached(_))));

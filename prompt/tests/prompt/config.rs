@@ -48,6 +48,7 @@ fn what_we_do_not_implement_is_refused_by_name() {
         (json!({"vocab_size": null}), "vocab_size"),
         (json!({"num_key_value_heads": 5}), "num_key_value_heads"),
         (json!({"head_dim": 100}), "head_dim"),
+        (json!({"intermediate_size": 1000}), "intermediate_size"),
         (json!({"head_dim": 512}), "head_dim"),
     ] {
         let message = llama(changes).unwrap_err().to_string();
