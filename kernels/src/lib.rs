@@ -1,0 +1,49 @@
+//! CPU kernels on plain slices, and the threads that run them.
+//!
+//! Invariant: `kernels` knows nothing of MLX.
+//! Invariant: a token's result does not depend on the thread count or on the tokens beside it,
+//! because every sum runs over fixed blocks in a fixed order.
+
+// An index that walks several small arrays at once is clearer here than zipped iterators.
+#![allow(clippy::needless_range_loop)]
+
+mod attention;
+mod bandwidth;
+mod matrix;
+mod pool;
+mod sample;
+mod simd;
+
+pub use attention::{Heads, KvStore, Rotation, Span};
+pub use matrix::{Float, Floats, Format, Layout, Linear, Norm, Quantized, Source, Stored};
+pub use pool::THREAD_NAME;
+pub use sample::{NOISE_MULTIPLIERS, Sampler};
+pub use simd::Isa;
+
+/// An instruction set, a thread pool and work buffers that are reused from call to call.
+pub struct Cpu {
+    isa: Isa,
+    pool: pool::Pool,
+    activations: Vec<u32>,
+    attention: attention::Scratch,
+}
+
+impl Cpu {
+    /// The calling thread is one of the `threads`.
+    pub fn new(isa: Isa, threads: usize) -> std::io::Result<Self> {
+        Ok(Self {
+            isa,
+            pool: pool::Pool::new(threads)?,
+            activations: Vec::new(),
+            attention: Default::default(),
+        })
+    }
+}
+
+/// The first `len` elements of a work buffer, which hold whatever they held before.
+pub fn reuse<T: bytemuck::Zeroable + Clone>(buffer: &mut Vec<T>, len: usize) -> &mut [T] {
+    if buffer.len() < len {
+        *buffer = vec![T::zeroed(); len];
+    }
+    &mut buffer[..len]
+}

@@ -97,8 +97,6 @@ Owned put(const RawArray& a, const RawArray& indices, const RawArray& values) {
   return own(mx::put_along_axis(a, clamped(indices, a), values, 0));
 }
 
-Owned after(const RawArray& a, const ArrayList& dependencies) { return own(mx::depends({a}, dependencies).at(0)); }
-
 Owned unary(Unary op, const RawArray& a) {
   switch (op) {
     case Unary::Log: return own(mx::log(a));

@@ -63,7 +63,6 @@ Owned slice_update(const RawArray& a, const RawArray& update, size_t axis, int32
 Owned concatenate(const ArrayList& parts, int32_t axis);
 Owned take(const RawArray& a, const RawArray& indices);
 Owned put(const RawArray& a, const RawArray& indices, const RawArray& values);
-Owned after(const RawArray& a, const ArrayList& dependencies);
 
 Owned unary(Unary op, const RawArray& a);
 Owned binary(Binary op, const RawArray& a, const RawArray& b);

@@ -98,7 +98,6 @@ mod bridge {
         fn concatenate(parts: &ArrayList, axis: i32) -> Result<UniquePtr<RawArray>>;
         fn take(a: &RawArray, indices: &RawArray) -> Result<UniquePtr<RawArray>>;
         fn put(a: &RawArray, indices: &RawArray, values: &RawArray) -> Result<UniquePtr<RawArray>>;
-        fn after(a: &RawArray, dependencies: &ArrayList) -> Result<UniquePtr<RawArray>>;
 
         fn unary(op: Unary, a: &RawArray) -> Result<UniquePtr<RawArray>>;
         fn binary(op: Binary, a: &RawArray, b: &RawArray) -> Result<UniquePtr<RawArray>>;

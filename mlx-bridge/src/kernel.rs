@@ -51,11 +51,8 @@ pub fn panic_text(payload: &(dyn Any + Send)) -> &str {
 
 pub fn run_job(job: &mut Job, inputs: &[&[u8]], output: &mut [u8]) -> Result<()> {
     let outcome = match job.work.take() {
-        Some(work) => {
-            catch_unwind(AssertUnwindSafe(|| work(inputs, output))).unwrap_or_else(|payload| {
-                Err(Error::new(format!("a kernel panicked: {}", panic_text(&*payload))))
-            })
-        }
+        Some(work) => catch_unwind(AssertUnwindSafe(|| work(inputs, output)))
+            .unwrap_or_else(|payload| Err(Error::panicked(panic_text(&*payload)))),
         None => Err(Error::new("a kernel was evaluated twice")),
     };
     if let Err(error) = &outcome {

@@ -42,11 +42,6 @@ impl Array {
         Self::wrap(ffi::put(self.raw(), indices.raw(), values.raw()))
     }
 
-    /// The same values, whose evaluation also evaluates `dependencies`.
-    pub fn try_after(&self, dependencies: &[Self]) -> Result<Self> {
-        Self::wrap(ffi::after(self.raw(), &*list(dependencies)?))
-    }
-
     pub fn try_unary(&self, op: Unary) -> Result<Self> {
         Self::wrap(ffi::unary(op, self.raw()))
     }

@@ -35,7 +35,7 @@ pub struct EngineSettings {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Knob {
-    /// As MLX reads it: a decimal integer, or a path.
+    /// As MLX reads it: a decimal integer, or a path. Empty, an inherited variable is removed.
     pub value: String,
     pub applies: Applies,
 }

@@ -1,0 +1,102 @@
+//! All of a model's matrices in the kernels' layout, in one block of memory.
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    io,
+    ops::Range,
+    path::Path,
+};
+
+use kernels::{Cpu, Layout, Linear};
+use memmap2::{Mmap, MmapMut};
+use protocol::{Failure, FailureKind};
+
+use super::packed_cache::Entry;
+use crate::{
+    Result,
+    backend::LoadWatcher,
+    model::{Blueprint, Weight},
+    platform,
+};
+
+pub struct PackedWeights {
+    memory: Mmap,
+    matrices: Vec<Placed>,
+}
+
+struct Placed {
+    layout: Layout,
+    place: Range<usize>,
+    bias: Option<Vec<f32>>,
+}
+
+impl PackedWeights {
+    /// Maps them from `cache` if they are there, and else packs them and leaves them there.
+    pub fn load(
+        blueprint: &Blueprint,
+        cpu: &mut Cpu,
+        cache: Option<&Path>,
+        watcher: &mut dyn LoadWatcher,
+    ) -> Result<Self> {
+        let (mut matrices, mut bytes) = (Vec::new(), 0);
+        let mut fingerprint = DefaultHasher::new();
+        (Layout::VERSION, &blueprint.checkpoint).hash(&mut fingerprint);
+        for matrix in &blueprint.matrices {
+            let place = bytes..bytes + matrix.layout.bytes();
+            bytes = place.end;
+            matrix.layout.hash(&mut fingerprint);
+            matrices.push(Placed { layout: matrix.layout, place, bias: matrix.bias.clone() });
+        }
+        let entry = cache.map(|cache| {
+            Entry::new(cache, blueprint.checkpoint.folder(), bytes, fingerprint.finish())
+        });
+        match entry.as_ref().map(Entry::map) {
+            Some(Ok(memory)) => return Ok(Self { memory, matrices }),
+            Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => {
+                watcher.note(format!(
+                    "packing the weights again, since the cached ones are unusable: {error}"
+                ));
+            }
+            _ => {}
+        }
+
+        let no_memory = |error: io::Error| {
+            let message = format!(
+                "the system refused {} for the weights: {error}",
+                prompt::size(bytes as u64)
+            );
+            Failure::new(
+                FailureKind::Memory,
+                message,
+                "Close other programs, or use fewer bits or a smaller model.",
+            )
+        };
+        let mut memory = MmapMut::map_anon(bytes).map_err(no_memory)?;
+        platform::prefer_huge_pages(&memory);
+        for (matrix, Placed { place, .. }) in blueprint.matrices.iter().zip(&matrices) {
+            watcher.progress(place.start as f32 / bytes as f32)?;
+            let sources: Vec<_> = matrix.parts.iter().map(Weight::source).collect();
+            cpu.pack(&matrix.layout, &sources, &mut memory[place.clone()]);
+            matrix.parts.iter().for_each(Weight::release);
+        }
+        if let Some(Err(error)) = entry.map(|entry| entry.store(&memory)) {
+            watcher.note(format!("the packed weights were not cached: {error}"));
+        }
+        Ok(Self { memory: memory.make_read_only().map_err(no_memory)?, matrices })
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.memory.len()
+    }
+
+    pub fn linear(&self, matrix: usize) -> Linear<'_> {
+        let Placed { layout, place, bias } = &self.matrices[matrix];
+        Linear {
+            layout: *layout,
+            packed: &self.memory[place.clone()],
+            bias: bias.as_deref(),
+            norm: None,
+            residual: None,
+        }
+    }
+}

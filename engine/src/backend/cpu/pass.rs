@@ -1,0 +1,145 @@
+//! Runs a model's operations on the kernels, on MLX's worker thread.
+
+use std::{
+    mem,
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use kernels::{Cpu, KvStore, Linear, Norm, Rotation, Span, reuse};
+
+use super::packed::PackedWeights;
+use crate::model::{Graph, Op};
+
+pub struct Workspace {
+    pub cpu: Cpu,
+    spare_buffers: Vec<Vec<f32>>,
+}
+
+impl Workspace {
+    pub fn new(cpu: Cpu) -> Self {
+        Self { cpu, spare_buffers: Vec::new() }
+    }
+}
+
+pub struct Pass {
+    /// Each sequence's rows, and the position of the first.
+    pub rows: Vec<Range<usize>>,
+    pub positions: Vec<usize>,
+    /// `[layer][sequence]`
+    pub stores: Vec<Arc<KvStore>>,
+    pub wanted: Vec<u32>,
+    pub interrupt: Option<Arc<AtomicBool>>,
+}
+
+#[derive(Default)]
+struct Activations {
+    buffer: Vec<f32>,
+    rows: usize,
+    width: usize,
+}
+
+impl Activations {
+    fn values(&self) -> &[f32] {
+        &self.buffer[..self.rows * self.width]
+    }
+
+    fn shaped(&mut self, rows: usize, width: usize) -> &mut [f32] {
+        (self.rows, self.width) = (rows, width);
+        reuse(&mut self.buffer, rows * width)
+    }
+}
+
+impl Pass {
+    pub fn run(
+        &self,
+        graph: &Graph,
+        weights: &PackedWeights,
+        space: &mut Workspace,
+        tokens: &[u32],
+        logits: &mut [f32],
+    ) {
+        let sequences = || self.rows.iter().zip(&self.positions);
+        let positions = sequences().flat_map(|(rows, &first)| first..first + rows.len());
+        let rotation = Rotation::new(&graph.inverse_frequencies, positions);
+        let mut last_use = vec![0; graph.ops.len()];
+        for (index, op) in graph.ops.iter().enumerate() {
+            op.inputs().for_each(|input| last_use[input] = index);
+        }
+
+        let mut values: Vec<Activations> = Vec::with_capacity(graph.ops.len());
+        for (index, &op) in graph.ops.iter().enumerate() {
+            if self.interrupt.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
+                return;
+            }
+            let mut out = Activations {
+                buffer: space.spare_buffers.pop().unwrap_or_default(),
+                rows: 0,
+                width: 0,
+            };
+            match op {
+                Op::Embed { matrix } => {
+                    let Linear { layout, packed, .. } = weights.linear(matrix);
+                    let rows =
+                        out.shaped(tokens.len(), layout.inputs).chunks_exact_mut(layout.inputs);
+                    for (row, &token) in rows.zip(tokens) {
+                        // After a failure, the step that was built on its unread token gets garbage.
+                        layout.unpack_row(packed, (token as usize).min(layout.outputs - 1), row);
+                    }
+                }
+                Op::Linear { matrix, norm, input, residual } => {
+                    let layer = Linear {
+                        norm: norm
+                            .map(|norm| Norm { weight: &graph.norms[norm], eps: graph.norm_eps }),
+                        residual: residual.map(|residual| values[residual].values()),
+                        ..weights.linear(matrix)
+                    };
+                    let input = &values[input];
+                    space.cpu.linear(
+                        &layer,
+                        input.values(),
+                        out.shaped(input.rows, layer.layout.outputs),
+                    );
+                }
+                Op::Attention { layer, qkv } => {
+                    let out = out.shaped(tokens.len(), graph.heads.query * graph.heads.size);
+                    for ((rows, &position), store) in
+                        sequences().zip(&self.stores[layer * self.rows.len()..])
+                    {
+                        let span = Span { store, rows: rows.clone(), position };
+                        space.cpu.attention(
+                            graph.heads,
+                            &rotation,
+                            &span,
+                            values[qkv].values(),
+                            out,
+                        );
+                    }
+                }
+                Op::WantedRows { input } => {
+                    let width = values[input].width;
+                    for (row, &wanted) in out
+                        .shaped(self.wanted.len(), width)
+                        .chunks_exact_mut(width)
+                        .zip(&self.wanted)
+                    {
+                        row.copy_from_slice(
+                            &values[input].values()[wanted as usize * width..][..width],
+                        );
+                    }
+                }
+            }
+            values.push(out);
+            for input in op.inputs().filter(|&input| last_use[input] == index) {
+                space.spare_buffers.push(mem::take(&mut values[input].buffer));
+            }
+        }
+        if let Some(last) = values.pop() {
+            logits.copy_from_slice(last.values());
+            space.spare_buffers.push(last.buffer);
+        }
+    }
+}

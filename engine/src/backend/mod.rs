@@ -1,0 +1,153 @@
+//! The step: a forward pass over uneven rows from several sequences, then sampling. Prefill and decode
+//! are both this one step, on either form of the fused operations.
+
+mod cache;
+pub mod cpu;
+pub mod portable;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    ops::Range,
+    path::Path,
+    sync::{Arc, atomic::AtomicBool},
+};
+
+pub use cache::{Cache, Mark};
+use kernels::{Cpu, Isa, Sampler};
+use mlx_bridge::{Array, try_concatenate};
+use protocol::{Failure, FailureKind};
+
+use crate::{
+    Result,
+    model::{Blueprint, Graph},
+};
+
+/// What sampling gives when a logit is not a number.
+pub const NO_TOKEN: u32 = u32::MAX;
+
+pub struct LoadOptions<'a> {
+    pub isa: Isa,
+    pub threads: usize,
+    pub weight_cache: Option<&'a Path>,
+}
+
+impl LoadOptions<'_> {
+    fn start_cpu(&self) -> Result<Cpu> {
+        Cpu::new(self.isa, self.threads).map_err(|error| {
+            let message = format!("{} threads could not be started: {error}", self.threads);
+            Failure::new(FailureKind::Memory, message, "Ask for fewer threads.").into()
+        })
+    }
+}
+
+/// Hears how a load is going. An error from it ends the load.
+pub trait LoadWatcher {
+    fn progress(&mut self, fraction: f32) -> Result<()>;
+    fn note(&mut self, text: String);
+}
+
+/// For loads that nobody watches.
+impl LoadWatcher for () {
+    fn progress(&mut self, _: f32) -> Result<()> {
+        Ok(())
+    }
+
+    fn note(&mut self, _: String) {}
+}
+
+/// One sequence's part of a step.
+pub struct Feed<'a, B: Backend> {
+    pub cache: &'a mut Cache<B::Kv>,
+    /// A vector of ids, which need not have been computed yet. One out of range reads as the last.
+    pub tokens: Array,
+    /// Which of them to give logits for.
+    pub wanted: Range<usize>,
+}
+
+#[derive(Default)]
+pub struct StepOptions<'a> {
+    /// Once set, the step may stop early and leave garbage in its logits and its cache positions.
+    pub interrupt: Option<Arc<AtomicBool>>,
+    /// Called with each layer's index once its cache has been appended to. For fault drills.
+    pub after_layer: Option<&'a dyn Fn(usize) -> mlx_bridge::Result<()>>,
+}
+
+impl StepOptions<'_> {
+    fn layer_built(&self, layer: usize) -> mlx_bridge::Result<()> {
+        self.after_layer.map_or(Ok(()), |hook| hook(layer))
+    }
+}
+
+/// How to pick the token for one row of logits.
+pub struct Draw {
+    pub sampler: Sampler,
+    /// Of the token to be picked.
+    pub position: usize,
+    /// The ids that the repetition penalty applies to.
+    pub recent: Option<Array>,
+}
+
+pub trait Backend: Sized + 'static {
+    /// One layer's keys and values.
+    type Kv;
+
+    /// Tokens to a prefill step.
+    const PREFILL_CHUNK: usize;
+    /// Whether a failed step leaves the cache positions before its own intact.
+    const FAILURE_SPARES_CACHE: bool;
+
+    fn load(
+        blueprint: Blueprint,
+        options: &LoadOptions<'_>,
+        watcher: &mut dyn LoadWatcher,
+    ) -> Result<Self>;
+
+    fn graph(&self) -> &Graph;
+
+    fn new_cache(&self) -> Cache<Self::Kv>;
+
+    /// Memory that MLX's own figures leave out, with a cache of `positions`.
+    fn bytes_outside_mlx(&self, positions: usize) -> usize;
+
+    /// Builds the float32 logits of the wanted rows, feed after feed; there must be at least one. The
+    /// caches advance at once, so the step has to be scheduled before the next one, or rolled back.
+    fn forward(
+        &self,
+        feeds: &mut [Feed<'_, Self>],
+        options: &StepOptions<'_>,
+    ) -> mlx_bridge::Result<Array>;
+
+    /// Builds a vector with a token for each row of `logits`.
+    fn sample(&self, logits: &Array, draws: &[Draw]) -> mlx_bridge::Result<Array>;
+}
+
+/// The feeds of a step, laid end to end.
+struct Batch {
+    tokens: Array,
+    /// Each feed's rows.
+    rows: Vec<Range<usize>>,
+    wanted: Vec<u32>,
+}
+
+impl Batch {
+    fn of<B: Backend>(feeds: &[Feed<'_, B>]) -> mlx_bridge::Result<Self> {
+        let (mut rows, mut wanted, mut start) = (Vec::new(), Vec::new(), 0);
+        for feed in feeds {
+            let len = feed.tokens.rows();
+            if len == 0 || feed.wanted.end > len {
+                return Err(mlx_bridge::Error::new(
+                    "a step was asked for logits of tokens that it was not fed",
+                ));
+            }
+            rows.push(start..start + len);
+            wanted.extend(feed.wanted.clone().map(|row| (start + row) as u32));
+            start += len;
+        }
+        if wanted.is_empty() {
+            return Err(mlx_bridge::Error::new("a step was asked for no logits"));
+        }
+        let tokens: Vec<Array> = feeds.iter().map(|feed| feed.tokens.clone()).collect();
+        Ok(Self { tokens: try_concatenate(&tokens, 0)?, rows, wanted })
+    }
+}

@@ -1,0 +1,67 @@
+//! Carries out a request's fault drill, with real exceptions at the places where MLX raises them.
+
+use mlx_bridge::{Array, Result, drill};
+use protocol::{Fault, FaultKind};
+
+#[derive(Clone, Copy)]
+pub struct Drill(pub Option<Fault>);
+
+#[derive(Clone, Copy)]
+pub enum Step {
+    Prefill(usize),
+    /// Step 0 is fed the reply's first token.
+    Decode(usize),
+}
+
+impl Drill {
+    fn due(self, step: Step) -> Option<FaultKind> {
+        let fault = self.0?;
+        let (index, in_prefill) = match step {
+            Step::Prefill(chunk) => (chunk, true),
+            Step::Decode(index) => (index, false),
+        };
+        fault.kind.filter(|&kind| index == fault.step && in_prefill == (kind == FaultKind::Prefill))
+    }
+
+    pub fn halfway_through_layers(self, step: Step) -> Result<()> {
+        match self.due(step) {
+            Some(FaultKind::Build) => drill::try_throw("fault drill: build"),
+            Some(FaultKind::Panic) => panic!("fault drill: panic"),
+            Some(FaultKind::Abort) => {
+                eprintln!("fault drill: abort");
+                std::process::abort()
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// What to schedule in place of a step's token.
+    pub fn to_schedule(self, step: Step, token: Array) -> Result<Array> {
+        match self.due(step) {
+            Some(FaultKind::Schedule) => {
+                drill::try_throw_when_scheduled(&token, "fault drill: schedule")
+            }
+            Some(FaultKind::Eval) => drill::try_throw_when_run(&token, "fault drill: eval"),
+            Some(FaultKind::Prefill) => drill::try_throw_when_run(&token, "fault drill: prefill"),
+            _ => Ok(token),
+        }
+    }
+
+    /// What to read in place of a step's token.
+    pub fn to_read(self, step: Step, token: Array) -> Result<Array> {
+        match self.due(step) {
+            Some(FaultKind::Readback) => {
+                drill::try_throw_when_scheduled(&token, "fault drill: readback")
+            }
+            _ => Ok(token),
+        }
+    }
+
+    pub fn cleanup(self) -> Result<()> {
+        if self.0.is_some_and(|fault| fault.cleanup) {
+            drill::try_throw("fault drill: cleanup")
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! What the log says of the engine's events: ids, counts, timings and causes, and never a chat's text.
+
+use protocol::{Event, FailureKind, FinishReason, RequestId, Stats};
+use tracing::{error, info, warn};
+
+pub fn record(event: &Event) {
+    match event {
+        Event::Loaded(model) => {
+            info!(
+                model = model.spec.name,
+                bits = model.bits,
+                context = model.context,
+                backend = model.backend,
+                "loaded"
+            );
+        }
+        Event::LoadFailed { model, failure } => {
+            error!(model = model.name, "load failed: {failure}")
+        }
+        Event::Finished { id, reason, stats } => {
+            let outcome = match reason {
+                FinishReason::Stop => "stop",
+                FinishReason::Length => "length",
+                FinishReason::Cancelled => "cancelled",
+            };
+            info!(request = %id, "finished ({outcome}): {}", timings(stats));
+        }
+        // A template's own complaint can quote the chat.
+        Event::Failed { id, failure, .. } if failure.kind == FailureKind::BadInput => {
+            warn!(request = %id, "refused as bad input");
+        }
+        Event::Failed { id, failure, stats } => {
+            error!(request = %id, "failed: {failure}; {}", timings(stats))
+        }
+        Event::Halted(failure) => error!("fatal: {failure}"),
+        _ => {}
+    }
+}
+
+pub fn warning(request: Option<RequestId>, text: &str) {
+    match request {
+        Some(id) => warn!(request = %id, "{text}"),
+        None => warn!("{text}"),
+    }
+}
+
+fn timings(stats: &Stats) -> String {
+    format!(
+        "prompt_tokens={} cached_tokens={} reply_tokens={} first_token_ms={} decode_tok_s={:.1}",
+        stats.prompt_tokens,
+        stats.cached_tokens,
+        stats.reply_tokens,
+        stats.first_token.as_millis(),
+        stats.decode_tok_s().unwrap_or(0.0),
+    )
+}

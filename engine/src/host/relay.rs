@@ -1,0 +1,61 @@
+//! The runner's side of the pipes: commands in and reports out, one JSON value to a line.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, Write},
+    os::fd::AsFd,
+    process::ExitCode,
+};
+
+use protocol::{Command, Hosting};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{platform, thread::EngineThread};
+
+pub fn write_message(mut pipe: impl Write, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    pipe.write_all(&line)
+}
+
+/// Ends at the first line that cannot be read, such as one that a dying process cut short.
+pub fn read_messages<T: DeserializeOwned>(pipe: impl BufRead) -> impl Iterator<Item = T> {
+    pipe.lines().map_while(|line| serde_json::from_str(&line.ok()?).ok())
+}
+
+/// The whole life of a runner process.
+pub fn run_runner() -> ExitCode {
+    platform::become_runner();
+    match relay() {
+        // The app is gone, and the engine may be stuck. Nothing here is worth a cleanup.
+        Ok(engine) => {
+            let _ = rustix::process::kill_process(
+                rustix::process::getpid(),
+                rustix::process::Signal::KILL,
+            );
+            drop(engine);
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("the runner could not start: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Returns when the app has closed the pipe.
+fn relay() -> io::Result<EngineThread> {
+    // Whatever a library prints joins the log, and cannot garble a report.
+    let reports = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    rustix::stdio::dup2_stdout(io::stderr())?;
+
+    let mut commands = read_messages(io::stdin().lock());
+    let Some(Command::Configure(settings)) = commands.next() else {
+        return Err(io::Error::other("it is only for mlxchat itself to start"));
+    };
+    let mut engine = EngineThread::spawn(Hosting::Runner, settings, move |report| {
+        _ = write_message(&reports, &report)
+    })?;
+    commands.for_each(|command| engine.send(command));
+    Ok(engine)
+}

@@ -1,0 +1,83 @@
+//! From a model's folder to a decoder. Config, sizes and tensors are checked before the old model goes.
+
+use std::thread;
+
+use prompt::{ChatFormat, ModelConfig};
+use protocol::{Failure, ModelInfo, ModelSpec};
+
+use crate::{
+    Result,
+    backend::{Backend, LoadOptions, LoadWatcher, cpu::CpuBackend, portable::PortableBackend},
+    decode::{Decoder, Generate},
+    model::Blueprint,
+    panics::contain,
+    tuning::Device,
+};
+
+pub struct Loaded {
+    pub info: ModelInfo,
+    pub format: ChatFormat,
+    pub decoder: Box<dyn Generate>,
+}
+
+/// Puts the model of `spec` in `slot`.
+pub fn load(
+    slot: &mut Option<Loaded>,
+    spec: &ModelSpec,
+    device: Device,
+    memory_limit: Option<u64>,
+    options: &LoadOptions<'_>,
+    watcher: &mut dyn LoadWatcher,
+) -> Result<ModelInfo> {
+    let config = ModelConfig::read(&spec.folder)?;
+    let bits = config.run_bits(spec.bits)?;
+    let held = slot.as_ref().map_or(0, |current| current.decoder.bytes_outside_mlx());
+    let freed = (held + mlx_bridge::runtime::try_memory()?.active) as u64;
+    let available = prompt::available_memory() + freed;
+    let context = match memory_limit.filter(|&limit| limit < available) {
+        Some(limit) => prompt::fit(&config, bits, spec.context, limit).map_err(|refusal| {
+            let advice = format!("{} Or raise the memory limit.", refusal.advice());
+            Failure { advice, ..refusal.into() }.concerning("memory_limit")
+        })?,
+        None => prompt::fit(&config, bits, spec.context, available)?,
+    };
+    if let Some(current) =
+        slot.as_mut().filter(|old| old.info.spec.folder == spec.folder && old.info.bits == bits)
+    {
+        (current.info.spec, current.info.context) = (spec.clone(), context);
+        return Ok(current.info.clone());
+    }
+    let blueprint = Blueprint::read(&spec.folder, &config, bits)?;
+
+    *slot = None;
+    mlx_bridge::runtime::try_clear_cache()?;
+    let (format, decoder) = thread::scope(|scope| {
+        // Reading the tokenizer takes as long as mapping cached weights does.
+        let format = scope.spawn(|| contain(|| Ok(ChatFormat::open(&spec.folder)?)));
+        let decoder = match device {
+            Device::Cpu => decoder::<CpuBackend>(blueprint, options, watcher),
+            Device::Metal => decoder::<PortableBackend>(blueprint, options, watcher),
+        };
+        (format.join().unwrap_or_else(|payload| std::panic::resume_unwind(payload)), decoder)
+    });
+    let (format, decoder) = (format?, decoder?);
+    let info = ModelInfo {
+        spec: spec.clone(),
+        bits,
+        quantized_at_load: config.quantization.is_none() && bits < 16,
+        context,
+        vocabulary: config.vocabulary,
+        reasoning_switch: format.has_reasoning_switch(),
+        backend: device.name().into(),
+    };
+    *slot = Some(Loaded { info: info.clone(), format, decoder });
+    Ok(info)
+}
+
+fn decoder<B: Backend>(
+    blueprint: Blueprint,
+    options: &LoadOptions<'_>,
+    watcher: &mut dyn LoadWatcher,
+) -> Result<Box<dyn Generate>> {
+    Ok(Box::new(Decoder::new(B::load(blueprint, options, watcher)?)))
+}

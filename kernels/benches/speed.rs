@@ -1,0 +1,92 @@
+//! The kernels alone, on the shapes of a 360M model: `cargo bench -p kernels`.
+
+use std::{error::Error, hint::black_box, time::Instant};
+
+use kernels::{Cpu, Float, Format, Heads, Isa, KvStore, Layout, Linear, Rotation, Span};
+
+const LAYERS: usize = 32;
+const SHAPES: [(usize, usize, bool); 4] =
+    [(960, 1600, false), (960, 960, false), (960, 2560, true), (2560, 960, false)];
+const HEADS: Heads = Heads { query: 15, kv: 5, size: 64 };
+
+/// The shortest of a few runs, in seconds.
+fn best(runs: usize, mut work: impl FnMut()) -> f64 {
+    let time = |_| {
+        let start = Instant::now();
+        work();
+        start.elapsed().as_secs_f64()
+    };
+    (0..runs).map(time).fold(f64::MAX, f64::min)
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let threads = std::thread::available_parallelism()?.get();
+    let mut cpu = Cpu::new(Isa::best(), threads)?;
+    let mut memory = memmap2::MmapMut::map_anon(1 << 30)?;
+    #[cfg(target_os = "linux")]
+    memory.advise(memmap2::Advice::HugePage)?;
+    memory.fill(0x3c);
+    let seconds = best(5, || _ = black_box(cpu.read(&memory)));
+    println!(
+        "{}, {threads} threads: reads {:.1} GB/s",
+        Isa::best().name(),
+        memory.len() as f64 / seconds / 1e9
+    );
+
+    let x: Vec<f32> = (0..128 * 2560).map(|at| (at % 97) as f32 / 97.0 - 0.5).collect();
+    let mut out = vec![0.0; x.len()];
+    for (name, format) in [
+        ("4-bit", Format::quantized(4, 960)),
+        ("8-bit", Format::quantized(8, 960)),
+        ("bf16", Format::Float(Float::Bf16)),
+    ] {
+        print!("{name:>6}");
+        for tokens in [1, 2, 3, 4, 8, 128] {
+            let layouts =
+                SHAPES.map(|(inputs, outputs, gated)| Layout { format, inputs, outputs, gated });
+            let layers = if tokens > 8 { LAYERS / 8 } else { LAYERS };
+            let seconds = best(7, || {
+                let mut rest = &memory[..];
+                for &layout in layouts.iter().cycle().take(layers * layouts.len()) {
+                    let packed = rest.split_off(..layout.bytes()).unwrap_or_default();
+                    let layer = Linear { layout, packed, norm: None, bias: None, residual: None };
+                    cpu.linear(
+                        &layer,
+                        &x[..tokens * layout.inputs],
+                        &mut out[..tokens * layout.outputs],
+                    );
+                }
+            });
+            let per_second = |each: fn(&Layout) -> usize| {
+                (layers * layouts.iter().map(each).sum::<usize>()) as f64 / seconds / 1e9
+            };
+            match tokens {
+                128 => println!(
+                    " | {tokens}: {:.0} GMAC/s",
+                    128.0 * per_second(|m| m.inputs * (m.outputs << u8::from(m.gated)))
+                ),
+                _ => print!(" | {tokens}: {:.1} GB/s", per_second(Layout::bytes)),
+            }
+        }
+    }
+
+    let stores: Vec<KvStore> = (0..LAYERS).map(|_| KvStore::new(HEADS.kv)).collect();
+    for (position, tokens) in [(64, 1), (256, 128), (4096, 1), (4096, 128)] {
+        let rotation = Rotation::new(&[0.01; HEADS.size / 2], position..position + tokens);
+        let stores = &stores[..if tokens > 1 { LAYERS / 8 } else { LAYERS }];
+        let seconds = best(7, || {
+            for store in stores {
+                cpu.attention(
+                    HEADS,
+                    &rotation,
+                    &Span { store, rows: 0..tokens, position },
+                    &x,
+                    &mut out,
+                );
+            }
+        });
+        let each = seconds * (LAYERS / stores.len()) as f64 / tokens as f64;
+        println!("attention at {position}, {tokens} at a time: {:.3} ms a token", each * 1e3);
+    }
+    Ok(())
+}

@@ -1,0 +1,205 @@
+//! Fused causal attention: rotate, append to the cache, attend.
+//!
+//! Each page of the cache is attended to on its own, and the results are merged in order. That spreads
+//! one token's work over all threads, and gives the same sums in decode as in prefill.
+
+mod page;
+mod rotation;
+mod store;
+
+use std::{f32::consts::LOG2_E, ops::Range};
+
+use bytemuck::cast_slice_mut;
+pub use rotation::Rotation;
+pub use store::KvStore;
+
+use self::{
+    page::{PARTIAL_EXTRA, Query},
+    store::{MAX_HEAD, PAGE, Page},
+};
+use crate::{
+    Cpu, reuse,
+    simd::{LANES, Simd, dispatch, vectorized},
+};
+
+/// Queries to a task, which read its page while that is in the core's own cache.
+const TASK_QUERIES: usize = 24;
+/// Bounds the pages' results that are held at once, by taking a long span's tokens in several waves.
+const WAVE_FLOATS: usize = 1 << 18;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Heads {
+    /// A multiple of `kv`.
+    pub query: usize,
+    pub kv: usize,
+    /// A multiple of 16, up to 256.
+    pub size: usize,
+}
+
+impl Heads {
+    fn group(self) -> usize {
+        self.query / self.kv
+    }
+}
+
+/// Consecutive rows of a step that belong to one sequence.
+pub struct Span<'a> {
+    pub store: &'a KvStore,
+    pub rows: Range<usize>,
+    /// Of the first row. The store holds all positions before it.
+    pub position: usize,
+}
+
+#[derive(Default)]
+pub struct Scratch {
+    /// `[kv head][token][query head of the group]`
+    queries: Vec<Query>,
+    /// `[kv head][page][query]`
+    partials: Vec<f32>,
+}
+
+impl Cpu {
+    /// A row of `qkv` has the query, key and value heads; a row of `out`, a result for each query head.
+    /// Only the span's rows are touched.
+    pub fn attention(
+        &mut self,
+        heads: Heads,
+        rotation: &Rotation,
+        span: &Span<'_>,
+        qkv: &[f32],
+        out: &mut [f32],
+    ) {
+        assert!(
+            heads.size.is_multiple_of(LANES)
+                && heads.size <= MAX_HEAD
+                && heads.query.is_multiple_of(heads.kv)
+        );
+        let pages = (span.position + span.rows.len()).div_ceil(PAGE);
+        let wave_tokens = (WAVE_FLOATS
+            / (heads.query * pages * (heads.size + PARTIAL_EXTRA)).max(1))
+        .max(TASK_QUERIES);
+        for start in span.rows.clone().step_by(wave_tokens) {
+            let rows = start..span.rows.end.min(start + wave_tokens);
+            let out = &mut out
+                [rows.start * heads.query * heads.size..rows.end * heads.query * heads.size];
+            let wave =
+                Span { store: span.store, rows, position: span.position + start - span.rows.start };
+            dispatch!(self.isa, s => {
+                self.append(s, heads, rotation, &wave, qkv);
+                self.attend(s, heads, &wave, out);
+            });
+        }
+    }
+
+    /// Writes the keys and values to the store, and the queries to the scratch.
+    fn append<S: Simd>(
+        &mut self,
+        s: S,
+        heads: Heads,
+        rotation: &Rotation,
+        span: &Span<'_>,
+        qkv: &[f32],
+    ) {
+        let per_head = span.rows.len() * heads.group();
+        let queries = reuse(&mut self.attention.queries, heads.kv * per_head);
+        let temper = LOG2_E / (heads.size as f32).sqrt();
+        self.pool.for_chunks(queries, per_head, |kv_head, queries| {
+            let mut pages = span.store.write(kv_head);
+            pages.resize_with((span.position + span.rows.len()).div_ceil(PAGE), || {
+                Page::new(heads.size)
+            });
+            let mut rotated = [0.0; MAX_HEAD];
+            vectorized!(s, {
+                for (token, queries) in queries.chunks_exact_mut(heads.group()).enumerate() {
+                    let (row, position) = (span.rows.start + token, span.position + token);
+                    let head = |index| {
+                        &qkv[(row * (heads.query + 2 * heads.kv) + index) * heads.size..]
+                            [..heads.size]
+                    };
+                    let key = rotation.apply(row, head(heads.query + kv_head), &mut rotated);
+                    pages[position / PAGE].write(
+                        s,
+                        position % PAGE,
+                        key,
+                        head(heads.query + heads.kv + kv_head),
+                    );
+                    for (index, query) in queries.iter_mut().enumerate() {
+                        let values = rotation.apply(
+                            row,
+                            head(kv_head * heads.group() + index),
+                            &mut rotated,
+                        );
+                        query.scale = temper
+                            * store::quantize_by_length(
+                                s,
+                                values,
+                                cast_slice_mut(&mut query.pairs),
+                            );
+                        query.position = position as u32;
+                    }
+                }
+            });
+        });
+    }
+
+    fn attend<S: Simd>(&mut self, s: S, heads: Heads, span: &Span<'_>, out: &mut [f32]) {
+        let per_head = span.rows.len() * heads.group();
+        let per_task = per_head.min(TASK_QUERIES);
+        let batches = per_head.div_ceil(per_task);
+        let pages = (span.position + span.rows.len()).div_ceil(PAGE);
+        let partial = heads.size + PARTIAL_EXTRA;
+        let queries = &self.attention.queries;
+        let partials =
+            reuse(&mut self.attention.partials, heads.kv * pages * batches * per_task * partial);
+
+        self.pool.for_chunks(partials, per_task * partial, |task, mut partials| {
+            let (kv_head, index, batch) =
+                (task / batches / pages, task / batches % pages, task % batches);
+            let page = &span.store.read(kv_head)[index];
+            let mut queries = &queries[kv_head * per_head..]
+                [batch * per_task..per_head.min((batch + 1) * per_task)];
+            while !queries.is_empty() {
+                let attend = match queries.len() {
+                    8.. if S::ROOMY => tile::<S, 8>,
+                    4.. => tile::<S, 4>,
+                    3 => tile::<S, 3>,
+                    2 => tile::<S, 2>,
+                    _ => tile::<S, 1>,
+                };
+                let done = attend(s, queries, page, index * PAGE, partial, partials);
+                (queries, partials) = (&queries[done..], &mut partials[done * partial..]);
+            }
+        });
+
+        let partials = &*partials;
+        self.pool.for_chunks(out, heads.group() * heads.size, |task, out| {
+            let (token, kv_head) = (task / heads.kv, task % heads.kv);
+            vectorized!(s, {
+                for (index, out) in out.chunks_exact_mut(heads.size).enumerate() {
+                    let query = token * heads.group() + index;
+                    let of_page = |page| {
+                        &partials
+                            [((kv_head * pages + page) * batches * per_task + query) * partial..]
+                    };
+                    page::merge(s, (0..(span.position + token) / PAGE + 1).map(of_page), out);
+                }
+            });
+        });
+    }
+}
+
+/// Attends with the first `R` queries, and returns `R`.
+fn tile<S: Simd, const R: usize>(
+    s: S,
+    queries: &[Query],
+    page: &Page,
+    first_position: usize,
+    partial: usize,
+    partials: &mut [f32],
+) -> usize {
+    vectorized!(
+        s,
+        page::attend::<S, R>(s, &queries[..R], page, first_position, &mut partials[..R * partial])
+    );
+    R
+}

@@ -1,0 +1,166 @@
+//! How a packed matrix lies in memory.
+//!
+//! A *panel* is 16 rows, one to a lane, so that a product never sums across lanes. A *unit* is two
+//! panels, interleaved so that it is read as one stream. A gated matrix pairs each panel of the gate
+//! with the same rows of the up projection.
+//!
+//! - Floats: for each pair of inputs, each panel's 32 weights. bfloat16 keeps a row's two together;
+//!   the other types have the first input's 16, then the second's.
+//! - Affine: for each group, both panels' 16 scales and 16 biases; then, for each *block* of 32 inputs,
+//!   each panel's vectors of codes. A lane of a vector has four bytes: four inputs at 8 bits, or eight
+//!   at 4 bits, the first four in the low nibbles.
+
+use half::{bf16, f16};
+
+use crate::simd::LANES;
+
+pub const PANELS: usize = 2;
+pub const UNIT_ROWS: usize = PANELS * LANES;
+/// Inputs that share an activation scale.
+pub const BLOCK: usize = 32;
+pub const VECTOR_BYTES: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Float {
+    Bf16,
+    F16,
+    F32,
+}
+
+impl Float {
+    pub fn size(self) -> usize {
+        if self == Self::F32 { 4 } else { 2 }
+    }
+
+    #[inline(always)]
+    pub(super) fn read(self, bytes: &[u8]) -> f32 {
+        match self {
+            Self::Bf16 => f32::from_bits(u32::from(u16::from_le_bytes([bytes[0], bytes[1]])) << 16),
+            Self::F16 => f16::from_le_bytes([bytes[0], bytes[1]]).to_f32(),
+            Self::F32 => f32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn write(self, value: f32, bytes: &mut [u8]) {
+        match self {
+            Self::Bf16 => bytes[..2].copy_from_slice(&bf16::from_f32(value).to_le_bytes()),
+            Self::F16 => bytes[..2].copy_from_slice(&f16::from_f32(value).to_le_bytes()),
+            Self::F32 => bytes[..4].copy_from_slice(&value.to_le_bytes()),
+        }
+    }
+
+    fn holding_both(self, other: Self) -> Self {
+        if self == other { self } else { Self::F32 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Format {
+    Float(Float),
+    /// A weight is `scale × code + bias`, with 4 or 8 `bits` and a `group` that is a multiple of 32.
+    Affine {
+        bits: u8,
+        group: usize,
+        scales: Float,
+    },
+}
+
+impl Format {
+    /// What float weights with this many inputs are quantized to.
+    pub fn quantized(bits: u8, inputs: usize) -> Self {
+        Self::Affine {
+            bits,
+            group: if inputs.is_multiple_of(64) { 64 } else { BLOCK },
+            scales: Float::Bf16,
+        }
+    }
+
+    /// The smallest format that holds the weights of both without loss.
+    pub fn holding_both(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Float(a), Self::Float(b)) => Self::Float(a.holding_both(b)),
+            (
+                Self::Affine { bits, group, scales },
+                Self::Affine { bits: b, group: g, scales: s },
+            ) => Self::Affine {
+                bits: bits.max(b),
+                group: group.min(g),
+                scales: scales.holding_both(s),
+            },
+            _ => Self::Float(Float::F32),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Layout {
+    pub format: Format,
+    /// A multiple of [`Layout::INPUT_MULTIPLE`], and of the format's group.
+    pub inputs: usize,
+    pub outputs: usize,
+    /// Whether there are two rows for each output, which is `silu(gate) × up`.
+    pub gated: bool,
+}
+
+impl Layout {
+    pub const INPUT_MULTIPLE: usize = BLOCK;
+    /// Changes whenever the same weights would pack to other bytes.
+    pub const VERSION: u32 = 1;
+
+    /// A multiple of 64.
+    pub fn bytes(&self) -> usize {
+        self.units() * self.unit_bytes()
+    }
+
+    pub(super) fn units(&self) -> usize {
+        self.outputs.div_ceil(if self.gated { LANES } else { UNIT_ROWS })
+    }
+
+    pub(super) fn unit_bytes(&self) -> usize {
+        match self.format {
+            Format::Float(float) => UNIT_ROWS * self.inputs * float.size(),
+            Format::Affine { bits, group, scales } => {
+                self.inputs / group * group_bytes(bits, group, scales)
+            }
+        }
+    }
+
+    /// The source row, gate rows first, that stands at `slot` of a unit. None in the padding.
+    pub(super) fn row_at(&self, unit: usize, slot: usize) -> Option<usize> {
+        let (output, first) = match self.gated {
+            true => (unit * LANES + slot % LANES, slot / LANES * self.outputs),
+            false => (unit * UNIT_ROWS + slot, 0),
+        };
+        (output < self.outputs).then_some(first + output)
+    }
+}
+
+pub fn header_bytes(scales: Float) -> usize {
+    2 * UNIT_ROWS * scales.size()
+}
+
+pub fn group_bytes(bits: u8, group: usize, scales: Float) -> usize {
+    header_bytes(scales) + UNIT_ROWS * group * usize::from(bits) / 8
+}
+
+/// Where in a unit the float weight of `slot` for `input` is.
+#[inline(always)]
+pub fn float_offset(float: Float, slot: usize, input: usize) -> usize {
+    let (panel, lane) = (slot / LANES, slot % LANES);
+    let within = if float == Float::Bf16 { lane * 2 + input % 2 } else { input % 2 * LANES + lane };
+    ((input / 2 * PANELS + panel) * 2 * LANES + within) * float.size()
+}
+
+/// Where in a group's header the scale and the bias of `slot` are.
+#[inline(always)]
+pub fn header_offsets(scales: Float, slot: usize) -> [usize; 2] {
+    let scale = (slot / LANES * 2 * LANES + slot % LANES) * scales.size();
+    [scale, scale + LANES * scales.size()]
+}
+
+/// Where among a group's codes the `word`th four bytes of `slot` are. A block has `bits` words.
+#[inline(always)]
+pub fn word_offset(bits: usize, slot: usize, word: usize) -> usize {
+    ((word / bits * PANELS + slot / LANES) * bits + word % bits) * VECTOR_BYTES + slot % LANES * 4
+}

@@ -1,0 +1,138 @@
+//! The fused linear layer: norm, product, bias, then a gated activation or a residual.
+
+use std::ops::Range;
+
+use super::{
+    activations,
+    layout::{Layout, PANELS},
+    tile,
+};
+use crate::{
+    Cpu,
+    pool::Disjoint,
+    reuse,
+    simd::{LANES, Simd, dispatch, math, vectorized},
+};
+
+/// RMS normalization.
+#[derive(Clone, Copy)]
+pub struct Norm<'a> {
+    pub weight: &'a [f32],
+    pub eps: f32,
+}
+
+#[derive(Clone, Copy)]
+pub struct Linear<'a> {
+    pub layout: Layout,
+    pub packed: &'a [u8],
+    /// Applied to the input.
+    pub norm: Option<Norm<'a>>,
+    /// One for each source row.
+    pub bias: Option<&'a [f32]>,
+    /// `[tokens, outputs]`, added last.
+    pub residual: Option<&'a [f32]>,
+}
+
+impl Cpu {
+    /// From `x`, `[tokens, inputs]`, to `out`, `[tokens, outputs]`.
+    pub fn linear(&mut self, layer: &Linear<'_>, x: &[f32], out: &mut [f32]) {
+        dispatch!(self.isa, s => self.linear_with(s, layer, x, out));
+    }
+
+    fn linear_with<S: Simd>(&mut self, s: S, layer: &Linear<'_>, x: &[f32], out: &mut [f32]) {
+        let layout = &layer.layout;
+        let tokens = x.len() / layout.inputs;
+        assert_eq!(out.len(), tokens * layout.outputs);
+        if tokens == 0 {
+            return;
+        }
+        let tiles = activations::tiles::<S>(tokens);
+        let tile_words = activations::tile_capacity::<S>() * activations::words_per_token(layout);
+        let prepared = reuse(&mut self.activations, tiles.len() * tile_words);
+        self.pool.for_chunks(prepared, tile_words, |index, tile| {
+            let rows = &x[tiles[index].start * layout.inputs..tiles[index].end * layout.inputs];
+            vectorized!(s, activations::prepare(s, layout, layer.norm, rows, tile));
+        });
+
+        let out = Disjoint::new(out);
+        let unit_bytes = layout.unit_bytes();
+        self.pool.for_each(layout.units(), |index| {
+            let unit = Unit {
+                layer,
+                index,
+                weights: &layer.packed[index * unit_bytes..][..unit_bytes],
+                out: &out,
+            };
+            for (tokens, x) in tiles.iter().zip(prepared.chunks_exact(tile_words)) {
+                match tokens.len() {
+                    8 if S::ROOMY => unit.apply::<S, 8>(s, tokens, x),
+                    4 => unit.apply::<S, 4>(s, tokens, x),
+                    3 => unit.apply::<S, 3>(s, tokens, x),
+                    2 => unit.apply::<S, 2>(s, tokens, x),
+                    _ => unit.apply::<S, 1>(s, tokens, x),
+                }
+            }
+        });
+    }
+}
+
+struct Unit<'a> {
+    layer: &'a Linear<'a>,
+    index: usize,
+    weights: &'a [u8],
+    out: &'a Disjoint<'a, f32>,
+}
+
+impl Unit<'_> {
+    fn apply<S: Simd, const T: usize>(&self, s: S, tokens: &Range<usize>, x: &[u32]) {
+        let layout = &self.layer.layout;
+        let sums = tile::multiply::<S, T>(s, layout.format, self.weights, x);
+        vectorized!(s, {
+            for (t, token) in tokens.clone().enumerate() {
+                let mut panels = [sums[0][t], sums[1][t]];
+                if let Some(bias) = self.layer.bias {
+                    for p in 0..PANELS {
+                        if let Some(row) = layout.row_at(self.index, p * LANES) {
+                            panels[p] = s.add(panels[p], load_up_to_16(s, &bias[row..]));
+                        }
+                    }
+                }
+                if layout.gated {
+                    self.store(
+                        s,
+                        token,
+                        self.index * LANES,
+                        s.mul(math::silu(s, panels[0]), panels[1]),
+                    );
+                } else {
+                    for p in 0..PANELS {
+                        self.store(s, token, (self.index * PANELS + p) * LANES, panels[p]);
+                    }
+                }
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn store<S: Simd>(&self, s: S, token: usize, column: usize, mut values: S::F) {
+        let outputs = self.layer.layout.outputs;
+        if column >= outputs {
+            return;
+        }
+        let place = token * outputs + column..token * outputs + outputs.min(column + LANES);
+        if let Some(residual) = self.layer.residual {
+            values = s.add(values, load_up_to_16(s, &residual[place.clone()]));
+        }
+        // SAFETY: each unit is run by one thread, and has columns of its own.
+        let out = unsafe { self.out.part(place) };
+        match out.first_chunk_mut() {
+            Some(whole) => *whole = s.lanes(values),
+            None => out.copy_from_slice(&s.lanes(values)[..out.len()]),
+        }
+    }
+}
+
+#[inline(always)]
+fn load_up_to_16<S: Simd>(s: S, values: &[f32]) -> S::F {
+    s.load(&math::padded(values, 0.0))
+}

@@ -1,0 +1,190 @@
+//! Picks a token from logits, in transformers' order: penalty, temperature, top-k, top-p, min-p.
+//!
+//! Each token gets Gumbel noise from a hash of (seed, position, token), and the highest total wins.
+//! So a draw depends on nothing that came before it.
+
+use std::{
+    borrow::Cow,
+    cmp::Ordering,
+    f32::consts::{LN_2, LOG2_E},
+};
+
+use crate::{
+    Cpu,
+    simd::{LANES, Simd, dispatch, math, vectorized},
+};
+
+/// MurmurHash3's finalizer constants.
+pub const NOISE_MULTIPLIERS: [u32; 2] = [0x85eb_ca6b, 0xc2b2_ae35];
+/// No draw from 23 bits is more than this above another.
+const NOISE_SPREAD: f32 = 20.0;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sampler {
+    /// 0 always picks the best token.
+    pub temperature: f32,
+    /// 0 keeps every token.
+    pub top_k: usize,
+    pub top_p: f32,
+    pub min_p: f32,
+    pub repetition_penalty: f32,
+    pub seed: u64,
+}
+
+impl Sampler {
+    /// The two words that go into the hash of every token at `position`.
+    pub fn noise_keys(&self, position: usize) -> [u32; 2] {
+        let key = split_mix(split_mix(self.seed) ^ position as u64);
+        [key as u32, (key >> 32) as u32]
+    }
+
+    /// Below this temperature the logits' own rounding decides, and dividing by it could overflow.
+    pub fn is_greedy(&self) -> bool {
+        self.temperature < 1e-5
+    }
+}
+
+fn split_mix(state: u64) -> u64 {
+    let z = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
+    let z = (z ^ z >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let z = (z ^ z >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    z ^ z >> 31
+}
+
+#[inline(always)]
+fn hash(keys: [u32; 2], token: u32) -> u32 {
+    keys.into_iter().fold(token, |hash, key| {
+        let hash = NOISE_MULTIPLIERS
+            .into_iter()
+            .fold(hash ^ key, |hash, by| (hash ^ hash >> 15).wrapping_mul(by));
+        hash ^ hash >> 16
+    })
+}
+
+#[derive(Clone, Copy)]
+struct Candidate {
+    token: u32,
+    logit: f32,
+}
+
+fn best_first(a: &Candidate, b: &Candidate) -> Ordering {
+    b.logit.total_cmp(&a.logit).then(a.token.cmp(&b.token))
+}
+
+impl Cpu {
+    /// The token for `position`, with those in `recent` penalized. None if a logit is NaN or infinite.
+    pub fn sample(
+        &self,
+        sampler: &Sampler,
+        position: usize,
+        recent: &[u32],
+        logits: &[f32],
+    ) -> Option<u32> {
+        let mut penalized = Cow::Borrowed(logits);
+        for &token in recent {
+            if let Some(&logit) = logits.get(token as usize) {
+                let penalty = sampler.repetition_penalty;
+                penalized.to_mut()[token as usize] =
+                    if logit < 0.0 { logit * penalty } else { logit / penalty };
+            }
+        }
+        dispatch!(self.isa, s => vectorized!(s, draw(s, sampler, position, &penalized)))
+    }
+}
+
+#[inline(always)]
+fn draw<S: Simd>(s: S, sampler: &Sampler, position: usize, logits: &[f32]) -> Option<u32> {
+    let (mut peaks, mut poison) = (s.splat(f32::MIN), s.zero());
+    for chunk in logits.chunks(LANES) {
+        let vector = s.load(&math::padded(chunk, f32::MIN));
+        (peaks, poison) = (s.max(peaks, vector), s.add(poison, s.sub(vector, vector)));
+    }
+    if math::total(s, poison).is_nan() {
+        return None;
+    }
+    let peak = math::largest(s, peaks);
+    if sampler.is_greedy() {
+        return leaders(logits, peak, 1).first().map(|best| best.token);
+    }
+
+    let temperature = sampler.temperature;
+    let floor = peak + temperature * sampler.min_p.min(1.0).ln().max(-NOISE_SPREAD);
+    let limit = if sampler.top_k == 0 { logits.len() } else { sampler.top_k.min(logits.len()) };
+    let candidates = if sampler.top_p >= 1.0 {
+        leaders(logits, floor, limit)
+    } else {
+        let weight = |candidate: &Candidate| ((candidate.logit - peak) / temperature).exp();
+        let (mut ranked, total);
+        if limit < logits.len() {
+            ranked = leaders(logits, f32::MIN, limit);
+            total = ranked.iter().map(weight).sum();
+            ranked.retain(|candidate| candidate.logit >= floor);
+        } else {
+            total = total_weight(s, logits, peak, temperature);
+            // All tokens below this together weigh less than top-p leaves out.
+            let negligible = ((1.0 - sampler.top_p) * total / logits.len() as f32).ln().min(0.0);
+            ranked = leaders(logits, floor.max(peak + temperature * negligible), limit);
+        }
+        ranked.sort_unstable_by(best_first);
+        let mut before = 0.0;
+        let within = ranked.iter().take_while(|candidate| {
+            let kept = before < sampler.top_p * total;
+            before += weight(candidate);
+            kept
+        });
+        let kept = within.count().max(1);
+        ranked.truncate(kept);
+        ranked
+    };
+
+    let keys = sampler.noise_keys(position);
+    let mut best = (f32::NEG_INFINITY, None);
+    for Candidate { token, logit } in candidates {
+        let (score, bits) = ((logit - peak) / temperature, hash(keys, token));
+        // The hash's leading ones bound the noise, which spares most tokens two logarithms.
+        if score + (bits.leading_ones() + 1) as f32 * LN_2 > best.0 {
+            let uniform = ((bits >> 9) as f32 + 0.5) / (1 << 23) as f32;
+            let noisy = score - (-uniform.ln()).ln();
+            if noisy > best.0 {
+                best = (noisy, Some(token));
+            }
+        }
+    }
+    best.1
+}
+
+#[inline(always)]
+fn total_weight<S: Simd>(s: S, logits: &[f32], peak: f32, temperature: f32) -> f32 {
+    let mut total = s.zero();
+    for chunk in logits.chunks(LANES) {
+        let below = s.sub(s.load(&math::padded(chunk, f32::NEG_INFINITY)), s.splat(peak));
+        total = s.add(total, math::exp2(s, s.mul(below, s.splat(LOG2_E / temperature))));
+    }
+    math::total(s, total)
+}
+
+/// The best `limit` tokens of those at or above `floor`, in no order.
+#[inline(always)]
+fn leaders(logits: &[f32], mut floor: f32, limit: usize) -> Vec<Candidate> {
+    let keep_best = |found: &mut Vec<Candidate>| {
+        let last = found.select_nth_unstable_by(limit - 1, best_first).1.logit;
+        found.truncate(limit);
+        last
+    };
+    let mut found = Vec::new();
+    for (index, chunk) in logits.chunks(4 * LANES).enumerate() {
+        if chunk.iter().fold(false, |any, &logit| any | (logit >= floor)) {
+            let candidates = (index as u32 * 4 * LANES as u32..)
+                .zip(chunk)
+                .map(|(token, &logit)| Candidate { token, logit });
+            found.extend(candidates.filter(|candidate| candidate.logit >= floor));
+            if found.len() > 4 * limit {
+                floor = keep_best(&mut found);
+            }
+        }
+    }
+    if found.len() > limit {
+        keep_best(&mut found);
+    }
+    found
+}

@@ -1,0 +1,81 @@
+use std::arch::x86_64::*;
+
+use bytemuck::cast;
+
+use super::{LANES, Simd, intrinsics};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Avx2(());
+
+impl Avx2 {
+    pub fn detect() -> Option<Self> {
+        (is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("f16c"))
+        .then_some(Self(()))
+    }
+}
+
+/// Applies an intrinsic to both halves of its arguments.
+macro_rules! halves {
+    ($intrinsic:ident($($argument:expr),*)) => {
+        [$intrinsic($($argument[0]),*), $intrinsic($($argument[1]),*)]
+    };
+}
+
+type F = [__m256; 2];
+type I = [__m256i; 2];
+
+impl Simd for Avx2 {
+    type F = F;
+    type I = I;
+
+    const ROOMY: bool = false;
+    // `maddubs` saturates at 16 bits, which eight rounds of nibbles just fit in: 8 × 2 × 15 × 127.
+    const DOTS_BYTES: bool = false;
+
+    #[inline(always)]
+    fn enable<R>(self, kernel: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,f16c")]
+        fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: `self` exists, so `detect` found these instructions.
+        unsafe { enabled(kernel) }
+    }
+
+    intrinsics! {
+        fn splat(value: f32) -> F = [_mm256_set1_ps(value); 2];
+        fn add(a: F, b: F) -> F = halves!(_mm256_add_ps(a, b));
+        fn sub(a: F, b: F) -> F = halves!(_mm256_sub_ps(a, b));
+        fn mul(a: F, b: F) -> F = halves!(_mm256_mul_ps(a, b));
+        fn div(a: F, b: F) -> F = halves!(_mm256_div_ps(a, b));
+        fn mul_add(a: F, b: F, c: F) -> F = halves!(_mm256_fmadd_ps(a, b, c));
+        fn max(a: F, b: F) -> F = halves!(_mm256_max_ps(a, b));
+        fn min(a: F, b: F) -> F = halves!(_mm256_min_ps(a, b));
+
+        fn splat_int(value: i32) -> I = [_mm256_set1_epi32(value); 2];
+        fn add_int(a: I, b: I) -> I = halves!(_mm256_add_epi32(a, b));
+        fn max_int(a: I, b: I) -> I = halves!(_mm256_max_epi32(a, b));
+        fn and(a: I, b: I) -> I = halves!(_mm256_and_si256(a, b));
+        fn shift_left(a: I, bits: i32) -> I = halves!(_mm256_sllv_epi32(a, [_mm256_set1_epi32(bits); 2]));
+        fn shift_right(a: I, bits: i32) -> I = halves!(_mm256_srlv_epi32(a, [_mm256_set1_epi32(bits); 2]));
+
+        fn round(a: F) -> I = halves!(_mm256_cvtps_epi32(a));
+        fn to_float(a: I) -> F = halves!(_mm256_cvtepi32_ps(a));
+        fn widen_u16(values: [u16; LANES]) -> I = halves!(_mm256_cvtepu16_epi32(cast::<_, [__m128i; 2]>(values)));
+        fn widen_f16(values: [u16; LANES]) -> F = halves!(_mm256_cvtph_ps(cast::<_, [__m128i; 2]>(values)));
+
+        fn dot4(sum: I, weights: I, x: i32) -> I = {
+            let products = halves!(_mm256_maddubs_epi16(weights, [_mm256_set1_epi32(x); 2]));
+            halves!(_mm256_add_epi16(sum, products))
+        };
+        fn dot4_total(sum: I, shift: i32) -> I = halves!(_mm256_madd_epi16(sum, [_mm256_set1_epi16(1 << shift); 2]));
+        fn dot2(sum: I, weights: I, x: i32) -> I = {
+            let products = halves!(_mm256_madd_epi16(weights, [_mm256_set1_epi32(x); 2]));
+            halves!(_mm256_add_epi32(sum, products))
+        };
+
+        fn prefetch(address: *const u8) = _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+}

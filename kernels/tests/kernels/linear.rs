@@ -1,0 +1,183 @@
+use bytemuck::cast_slice;
+use kernels::{Cpu, Float, Floats, Format, Layout, Linear, Norm, Source, Stored};
+
+use crate::{cpus, relative_error, values};
+
+const INPUTS: usize = 256;
+
+fn formats() -> Vec<Format> {
+    let affine = |(bits, group, scales)| Format::Affine { bits, group, scales };
+    let affines =
+        [(4, 32, Float::F32), (4, 64, Float::Bf16), (4, 128, Float::F16), (8, 64, Float::Bf16)];
+    [Float::Bf16, Float::F16, Float::F32]
+        .map(Format::Float)
+        .into_iter()
+        .chain(affines.map(affine))
+        .collect()
+}
+
+fn float_source(weights: &[f32]) -> Source<'_> {
+    let stored = Stored::Float(Floats { kind: Float::F32, bytes: cast_slice(weights) });
+    Source { rows: weights.len() / INPUTS, inputs: INPUTS, stored }
+}
+
+fn pack(cpu: &mut Cpu, layout: &Layout, sources: &[Source<'_>]) -> Vec<u8> {
+    let mut packed = vec![0; layout.bytes()];
+    cpu.pack(layout, sources, &mut packed);
+    packed
+}
+
+/// The values that `source` has once it is packed in `format`.
+fn round_trip(cpu: &mut Cpu, format: Format, source: Source<'_>) -> Vec<f32> {
+    let layout = Layout { format, inputs: INPUTS, outputs: source.rows, gated: false };
+    let packed = pack(cpu, &layout, &[source]);
+    let mut rows = vec![0.0; source.rows * INPUTS];
+    rows.chunks_mut(INPUTS)
+        .enumerate()
+        .for_each(|(row, values)| layout.unpack_row(&packed, row, values));
+    rows
+}
+
+fn run(cpu: &mut Cpu, layer: &Linear<'_>, x: &[f32]) -> Vec<f32> {
+    let mut out = vec![f32::NAN; x.len() / INPUTS * layer.layout.outputs];
+    cpu.linear(layer, x, &mut out);
+    out
+}
+
+fn slow(layer: &Linear<'_>, weights: &[f32], x: &[f32]) -> Vec<f32> {
+    let mut out = Vec::new();
+    for token in x.chunks(INPUTS) {
+        let mut token = token.to_vec();
+        if let Some(Norm { weight, eps }) = layer.norm {
+            let size =
+                (token.iter().map(|value| value * value).sum::<f32>() / INPUTS as f32 + eps).sqrt();
+            token.iter_mut().zip(weight).for_each(|(value, weight)| *value *= weight / size);
+        }
+        let row = |row: usize| {
+            let dot: f32 = weights[row * INPUTS..]
+                .iter()
+                .zip(&token)
+                .map(|(weight, value)| weight * value)
+                .sum();
+            dot + layer.bias.map_or(0.0, |bias| bias[row])
+        };
+        let outputs = layer.layout.outputs;
+        for i in 0..outputs {
+            let value = if layer.layout.gated {
+                row(i) / (1.0 + (-row(i)).exp()) * row(outputs + i)
+            } else {
+                row(i)
+            };
+            out.push(value + layer.residual.map_or(0.0, |residual| residual[out.len()]));
+        }
+    }
+    out
+}
+
+#[test]
+fn packing_keeps_each_weight_within_half_a_step() {
+    let weights = values(1, 37 * INPUTS);
+    for (isa, mut cpu) in cpus(2) {
+        for format in formats() {
+            let slack = match format {
+                Format::Float(Float::F32) => 0.0,
+                Format::Float(_) => 1.0 / 512.0,
+                // The second term is for the rounding of the scale to bfloat16.
+                Format::Affine { bits, .. } => 1.0 / ((1 << bits) - 1) as f32 + 1.0 / 256.0,
+            };
+            let got = round_trip(&mut cpu, format, float_source(&weights));
+            assert!(
+                got.iter().zip(&weights).all(|(got, want)| (got - want).abs() <= slack),
+                "{isa} {format:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn quantized_weights_keep_their_values_in_any_wider_format() {
+    let weights = values(2, 20 * INPUTS);
+    for (isa, mut cpu) in cpus(1) {
+        for bits in [4, 8] {
+            let own = Format::quantized(bits, INPUTS);
+            let want = round_trip(&mut cpu, own, float_source(&weights));
+            let quantized = cpu.quantize(&float_source(&weights), bits);
+            let stored = quantized.stored();
+            for other in formats() {
+                let got = round_trip(
+                    &mut cpu,
+                    own.holding_both(other),
+                    Source { rows: 20, inputs: INPUTS, stored },
+                );
+                assert_eq!(got, want, "{isa}, {bits} bits beside {other:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_fused_layer_matches_the_slow_one_and_each_token_its_own_run() {
+    const TOKENS: usize = 15;
+    let (x, gain) = (values(3, TOKENS * INPUTS), values(4, INPUTS));
+    for ((isa, mut cpu), (_, mut single)) in cpus(3).zip(cpus(1)) {
+        for format in formats() {
+            for (outputs, gated, fused) in
+                [(1, false, false), (53, false, true), (40, true, true), (64, true, false)]
+            {
+                let rows = if gated { 2 * outputs } else { outputs };
+                let (weights, bias, residual) =
+                    (values(5, rows * INPUTS), values(6, rows), values(7, TOKENS * outputs));
+                let layout = Layout { format, inputs: INPUTS, outputs, gated };
+                let (first, second) = weights.split_at(rows / 2 * INPUTS);
+                let layer = Linear {
+                    layout,
+                    packed: &pack(&mut cpu, &layout, &[float_source(first), float_source(second)]),
+                    norm: fused.then_some(Norm { weight: &gain, eps: 0.1 }),
+                    bias: fused.then_some(&bias),
+                    residual: fused.then_some(&residual),
+                };
+                let got = run(&mut cpu, &layer, &x);
+                let want = slow(&layer, &round_trip(&mut cpu, format, float_source(&weights)), &x);
+                let rounds_inputs = matches!(format, Format::Affine { .. })
+                    || (isa == "avx512-bf16" && format == Format::Float(Float::Bf16));
+                let error = relative_error(&got, &want);
+                assert!(
+                    error < if rounds_inputs { 0.01 } else { 1e-5 },
+                    "{isa} {layout:?}: {error}"
+                );
+                for tokens in [0, 1, 2, 3, 4, 6] {
+                    let fewer = run(&mut single, &layer, &x[..tokens * INPUTS]);
+                    assert_eq!(fewer, got[..tokens * outputs], "{isa} {layout:?}, {tokens} tokens");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn extreme_codes_do_not_overflow_and_nan_is_not_hidden() {
+    let weights: Vec<f32> =
+        (0..INPUTS).map(|input| if input % 64 == 0 { 0.0 } else { 1.0 }).collect();
+    for (isa, mut cpu) in cpus(1) {
+        for format in formats() {
+            let layout = Layout { format, inputs: INPUTS, outputs: 1, gated: false };
+            let packed = pack(&mut cpu, &layout, &[float_source(&weights)]);
+            let layer = Linear { layout, packed: &packed, norm: None, bias: None, residual: None };
+            for value in [1e6, -1e6] {
+                let error =
+                    relative_error(&run(&mut cpu, &layer, &[value; INPUTS]), &[252.0 * value]);
+                assert!(error < 0.01, "{isa} {format:?}");
+            }
+            assert_eq!(run(&mut cpu, &layer, &[0.0; INPUTS]), [0.0]);
+
+            let mut broken = weights.clone();
+            broken[5] = f32::NAN;
+            assert!(run(&mut cpu, &layer, &broken)[0].is_nan(), "{isa} {format:?}: NaN input");
+            let packed = pack(&mut cpu, &layout, &[float_source(&broken)]);
+            assert!(
+                run(&mut cpu, &Linear { packed: &packed, ..layer }, &weights)[0].is_nan(),
+                "{isa} {format:?}"
+            );
+        }
+    }
+}
