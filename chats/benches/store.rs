@@ -74,6 +74,7 @@ fn main() -> Result<()> {
 
     let chats = store.list()?;
     time("open and list 901 chats", 9, || Ok(Store::open(&path)?.list()?))?;
+    time("open and search for nothing", 9, || Ok(Store::open(&path)?.search("qqqqzzzz", 100)?))?;
     time("load 10,000 messages", 9, || Ok(store.load(chats[900].id)?))?;
 
     let mut counts = std::collections::BTreeMap::new();

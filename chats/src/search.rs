@@ -13,7 +13,7 @@ use crate::chat::words;
 
 const LONGEST_RUN: usize = 4;
 /// More runs would cost more to look up than the messages that they rule out.
-const QUERY_RUNS: usize = 24;
+const QUERY_RUNS: usize = 16;
 const CHARS_BEFORE: usize = 24;
 const CHARS_AFTER: usize = 160;
 

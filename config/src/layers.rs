@@ -61,6 +61,8 @@ pub struct Config {
     file: Contents,
     file_problems: Vec<Problem>,
     edited: BTreeSet<Slot>,
+    /// The keys that the file has set at any time since the launch.
+    once_saved: BTreeSet<&'static str>,
 }
 
 impl Config {
@@ -83,6 +85,7 @@ impl Config {
             environment_problems: Vec::new(),
             file_problems: Vec::new(),
             edited: BTreeSet::new(),
+            once_saved: BTreeSet::new(),
         };
         for setting in SETTINGS {
             if let Some(text) = variable(&setting.variable()).filter(|text| !text.is_empty()) {
@@ -120,6 +123,7 @@ impl Config {
         if let Err(problem) = self.read_file() {
             self.file_problems = vec![problem];
         }
+        self.once_saved.extend(self.file.values.keys().map(|(_, key)| key));
         self.file != before.0 || self.file_problems != before.1
     }
 
@@ -175,8 +179,9 @@ impl Config {
         )
     }
 
-    pub(crate) fn is_exported(&self, setting: &Setting) -> bool {
-        self.exported.contains_key(setting.key)
+    /// Whether MLX may hold a value for it that would stay unless it is replaced.
+    pub(crate) fn may_linger(&self, setting: &Setting) -> bool {
+        self.exported.contains_key(setting.key) || self.once_saved.contains(setting.key)
     }
 
     /// Checks a typed value, saves it and puts it in force. On an error nothing has changed.

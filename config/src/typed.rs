@@ -108,7 +108,7 @@ impl Config {
     /// As MLX reads it. `None` leaves the knob to MLX, and an empty value removes an inherited one.
     fn knob_value(&self, setting: &Setting) -> Option<String> {
         let resolved = self.get(setting, None);
-        let inherited = self.is_exported(setting);
+        let may_linger = self.may_linger(setting);
         let value = match (setting.key, resolved.value) {
             // MLX's own choice is a folder that all users share, and it runs the code found there.
             (CPU_CACHE_DIR | PTX_CACHE_DIR, None) => {
@@ -118,10 +118,10 @@ impl Config {
                 return Some(folder.to_string_lossy().into_owned());
             }
             (DISABLE_COMPILE, Some(Value::Switch(false))) | (_, None) => {
-                return inherited.then(String::new);
+                return may_linger.then(String::new);
             }
             (THRASHING_CHECK, Some(value)) => value,
-            _ if resolved.source == Source::Default && !inherited => return None,
+            _ if resolved.source == Source::Default && !may_linger => return None,
             (_, Some(value)) => value,
         };
         Some(match value {

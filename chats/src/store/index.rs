@@ -19,7 +19,13 @@ pub(super) fn put(db: &Connection, seq: i64, terms: &str) -> Result<()> {
     );
     db.prepare_cached(&create)?.execute([])?;
     let replace = format!("REPLACE INTO {table} (rowid, terms) VALUES (?, ?)");
-    db.prepare_cached(&replace)?.execute((seq, terms)).map(drop)
+    db.prepare_cached(&replace)?.execute((seq, terms))?;
+    // The table is full, and once rewritten it takes a search one look-up for each term.
+    if together(&seq, &(seq + 1)) { Ok(()) } else { rewrite(db, &table) }
+}
+
+fn rewrite(db: &Connection, table: &str) -> Result<()> {
+    db.execute(&format!("INSERT INTO {table} ({table}) VALUES ('optimize')"), []).map(drop)
 }
 
 /// Whether two messages are in the same table.
@@ -32,7 +38,7 @@ pub(super) fn erase(db: &Connection, seqs: &[i64]) -> Result<()> {
     let Some(table) = seqs.first().copied().map(table_of) else { return Ok(()) };
     let mut delete = db.prepare(&format!("DELETE FROM {table} WHERE rowid = ?"))?;
     seqs.iter().try_for_each(|seq| delete.execute([seq]).map(drop))?;
-    db.execute(&format!("INSERT INTO {table} ({table}) VALUES ('optimize')"), []).map(drop)
+    rewrite(db, &table)
 }
 
 /// Every table, the newest first.

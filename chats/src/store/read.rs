@@ -145,7 +145,7 @@ pub(super) fn search(db: &Connection, query: &Query, limit: usize) -> Result<Vec
         if hits.len() >= limit {
             break;
         }
-        let mut statement = db.prepare(&sql)?;
+        let mut statement = db.prepare_cached(&sql)?;
         let mut rows = statement.query(params_from_iter(expression))?;
         while hits.len() < limit
             && let Some(row) = rows.next()?

@@ -89,7 +89,7 @@ fn mlx_gets_what_the_user_meant() {
         ("bfs_max_width = 4294967296", "MLX_BFS_MAX_WIDTH", "", None, 1),
         ("", "MLX_CUDA_GRAPH_CACHE_SIZE", "0", Some("400"), 1),
         ("", "MLX_MAX_OPS_PER_BUFFER", "0", Some(""), 1),
-        ("disable_compile = false", "MLX_DISABLE_COMPILE", "", None, 0),
+        ("disable_compile = false", "MLX_DISABLE_COMPILE", "", Some(""), 0),
         ("", "MLX_DISABLE_COMPILE", "0", Some("1"), 0),
     ] {
         let home = Home::with(&format!("[mlx]\n{file}"));
@@ -108,6 +108,14 @@ fn a_panel_edit_outranks_an_exported_knob() {
     config.set(setting("disable_compile"), &Scope::AllModels, "false").unwrap();
     assert_eq!(knob(&config, "MLX_BFS_MAX_WIDTH").unwrap(), "9");
     assert_eq!(knob(&config, "MLX_DISABLE_COMPILE").unwrap(), "");
+}
+
+#[test]
+fn a_knob_that_is_reset_gets_its_default_since_mlx_cannot_forget() {
+    let home = Home::with("mlx.bfs_max_width = 9");
+    let mut config = home.load();
+    config.unset(setting("bfs_max_width"), &Scope::AllModels).unwrap();
+    assert_eq!(knob(&config, "MLX_BFS_MAX_WIDTH").unwrap(), "20");
 }
 
 #[test]

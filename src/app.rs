@@ -1,0 +1,117 @@
+//! What the commands start from: the settings, and the way to a model and an engine.
+
+use anyhow::{Context, Result};
+use config::{Config, Paths};
+use hub::{Hub, Located};
+use protocol::{Failure, FailureKind, FaultPlan, Handle, Hosting, ModelSpec};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{
+    commands::pull,
+    exit::{Exit, usage},
+    options::{EngineOptions, ReplyOptions, flags},
+    output,
+};
+
+pub struct App {
+    pub config: Config,
+    pub hosting: Hosting,
+}
+
+impl App {
+    /// For a command without flags that change settings.
+    pub fn plain() -> Result<Self> {
+        Self::new(&EngineOptions::default())
+    }
+
+    pub fn new(engine: &EngineOptions) -> Result<Self> {
+        Self::load(engine, &ReplyOptions::default()).map(Self::warning_of_problems)
+    }
+
+    /// Leaves it to the caller to show what is wrong in the settings.
+    pub fn load(engine: &EngineOptions, reply: &ReplyOptions) -> Result<Self> {
+        let config = Config::load(Paths::discover()?, flags(engine, reply)?);
+        Ok(Self { config, hosting: engine.hosting() })
+    }
+
+    pub fn warning_of_problems(self) -> Self {
+        self.config.problems().for_each(output::warn);
+        self
+    }
+
+    pub fn hub(&self) -> Hub {
+        Hub::from_env().with_folders(self.config.model_folders())
+    }
+
+    pub fn locate_model(&self) -> Result<Located> {
+        let name = self.config.model().ok_or_else(|| {
+            let advice = "Name one with -m, as in `-m HuggingFaceTB/SmolLM2-360M-Instruct`, and it \
+                          is downloaded. `mlxchat models` lists those on disk.";
+            Failure::new(FailureKind::Model, "no model has been chosen yet", advice)
+        })?;
+        Ok(self.hub().resolve(&name).map_err(Failure::from)?)
+    }
+
+    /// The chosen model, downloaded first if it is not on disk.
+    pub fn model(&self) -> Result<ModelSpec> {
+        let (name, folder) = match self.locate_model()? {
+            Located::OnDisk { name, folder } => (name, folder),
+            Located::Remote(repo) => (repo.to_string(), pull::download(&self.hub(), &repo)?),
+        };
+        Ok(self.config.model_spec(&name, &folder))
+    }
+
+    /// The log is written until the guard is dropped. The app works without one, and says so.
+    pub fn start_log(&self) -> Result<Option<logs::Guard>> {
+        let folder = self.config.paths().logs();
+        let log = logs::start(&folder, self.config.log_level().parse()?)
+            .inspect_err(|error| output::warn(format!("no log in {}: {error}", folder.display())));
+        tracing::info!("mlxchat {} started", env!("CARGO_PKG_VERSION"));
+        Ok(log.ok())
+    }
+
+    /// Starts the engine and the log.
+    pub fn start_engine(&self, model: Option<&str>) -> Result<(Handle, Option<logs::Guard>)> {
+        let settings = self.config.engine_settings(model);
+        let start = || engine::start(self.hosting, settings).context("cannot start the engine");
+        match self.hosting {
+            // It sets variables, which is sound only before the log's thread or any other exists.
+            Hosting::InProcess => Ok((start()?, self.start_log()?)),
+            Hosting::Runner => self.start_log().and_then(|log| Ok((start()?, log))),
+        }
+    }
+
+    /// Runs `work` with an engine, until it is done or the user presses Ctrl+C.
+    pub fn with_engine<'a, T>(
+        &self,
+        model: impl Into<Option<&'a ModelSpec>>,
+        work: impl AsyncFnOnce(&mut Handle) -> Result<T>,
+    ) -> Result<T> {
+        let (mut engine, _log) = self.start_engine(model.into().map(|model| &*model.name))?;
+        block_on(async {
+            let mut interrupts = signal(SignalKind::interrupt())?;
+            let result = tokio::select! {
+                result = work(&mut engine) => result,
+                _ = interrupts.recv() => Err(Exit::Interrupted.into()),
+            };
+            tokio::select! {
+                () = engine.shut_down() => result,
+                _ = interrupts.recv() => Err(Exit::Interrupted.into()),
+            }
+        })
+    }
+}
+
+pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(work);
+    // A download that is waiting for the network must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+/// The drill that `MLXCHAT_FAULT` asks for.
+pub fn fault_plan() -> Result<FaultPlan> {
+    let plan = std::env::var_os("MLXCHAT_FAULT").unwrap_or_default();
+    plan.to_string_lossy().parse().map_err(|error| usage(format!("MLXCHAT_FAULT: {error}")))
+}
