@@ -44,6 +44,16 @@ pub fn speed(tokens_a_second: f64) -> String {
     format!("{tokens_a_second:.*} tok/s", usize::from(tokens_a_second < 10.0))
 }
 
+/// An error's words with a capital, unless they start with a name such as `config.json`.
+pub fn sentence(words: &str) -> String {
+    let mut words = words.trim().to_owned();
+    let is_word = |(first, _): (&str, _)| first.bytes().all(|b| b.is_ascii_lowercase());
+    if words.split_once(' ').is_some_and(is_word) {
+        words[..1].make_ascii_uppercase();
+    }
+    words
+}
+
 /// A model's name without its owner or folder.
 pub fn model(name: &str) -> &str {
     name.trim_end_matches('/').rsplit('/').next().unwrap_or(name)

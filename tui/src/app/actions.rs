@@ -60,6 +60,12 @@ impl App {
             if action == Action::Interrupt && was_quitting {
                 return self.effects.push(Effect::Quit);
             }
+            // A key that also deletes must not quit over text.
+            let in_text = !self.composer.editor.is_empty()
+                || self.screens.last().is_some_and(|top| top.is_popup());
+            if action == Action::Exit && in_text && !self.keys.actions(key, &[Editing]).is_empty() {
+                return;
+            }
             let handled = match self.on_top_screen(|screen, app| screen.act(app, action)) {
                 Some(outcome) => outcome != Outcome::Ignored,
                 None => {
@@ -115,7 +121,7 @@ impl App {
     }
 
     fn chat_action(&mut self, action: Action, argument: &str) -> bool {
-        let chat = self.chat.id();
+        let (chat, title) = (self.chat.id(), self.chat.title().to_owned());
         match action {
             Action::Send | Action::Select if self.is_selecting() => self.transcript.select(None),
             Action::Send => self.send(),
@@ -132,15 +138,11 @@ impl App {
             Action::Rename | Action::Export | Action::Delete if self.chat.is_empty() => {
                 self.refuse("This chat has no messages yet");
             }
-            Action::Rename if argument.is_empty() => {
-                screens::ask_title(self, chat, &self.chat.title().to_owned())
-            }
+            Action::Rename if argument.is_empty() => screens::ask_title(self, chat, &title),
             Action::Rename => self.rename_chat(chat, argument),
-            Action::Export if argument.is_empty() => {
-                screens::ask_export_file(self, chat, &self.chat.title().to_owned())
-            }
+            Action::Export if argument.is_empty() => screens::ask_export_file(self, chat, &title),
             Action::Export => self.export_chat(chat, argument),
-            Action::Delete => self.delete_chat(chat, &self.chat.title().to_owned()),
+            Action::Delete => self.delete_chat(chat, &title),
             _ => return self.message_action(action, argument),
         }
         true

@@ -6,7 +6,9 @@ use anyhow::Context;
 use chats::{Chat, ChatId, MessageId};
 
 use super::{App, Tone, Topic};
-use crate::{composer::attach, keys::Action, screens::ChatList, text, transcript::Transcript};
+use crate::{
+    composer::attach, format, keys::Action, screens::ChatList, text, transcript::Transcript,
+};
 
 const RECALLED_MESSAGES: usize = 200;
 
@@ -22,7 +24,7 @@ impl App {
     pub fn store_failed(&mut self, error: &chats::Error) {
         self.opening = false;
         if self.save_error.as_ref() != Some(error) {
-            self.notify(Topic::Store, Tone::Error, error.to_string());
+            self.notify(Topic::Store, Tone::Error, format::sentence(&error.to_string()));
         }
     }
 

@@ -3,7 +3,7 @@
 use protocol::Failure;
 
 use super::App;
-use crate::{keys::Action, view::Hint};
+use crate::{format, keys::Action, view::Hint};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tone {
@@ -59,7 +59,7 @@ impl App {
 
     /// `outcome` says where that leaves the user.
     pub fn report(&mut self, topic: Topic, failure: &Failure, outcome: &str) {
-        let cause = failure.message.trim_end_matches(['.', '\n']);
+        let cause = format::sentence(failure.message.trim_end_matches(['.', '\n']));
         let notice = self.notify(
             topic,
             Tone::Error,

@@ -92,6 +92,7 @@ impl App {
 
     pub(super) fn stop(&mut self) {
         (self.queued, self.waiting) = (false, None);
+        self.models.is_changing &= self.models.downloads.is_empty();
         if let Some(reply) = &mut self.reply {
             reply.stopping = true;
             self.engine.send(Command::Cancel(reply.request));

@@ -70,6 +70,14 @@ pub fn label(language: &str, look: Look) -> Vec<Span<'static>> {
     }
 }
 
+/// The row that ends a block: half a row of its tint.
+pub fn end(look: Look) -> Vec<Span<'static>> {
+    vec![match look.theme.surface.bg {
+        Some(tint) => Span::styled("▀".repeat(look.width), Style::new().fg(tint)),
+        None => Span::styled("╰", look.theme.faint),
+    }]
+}
+
 /// The rows of `code[shown]`, less the first `indent` spaces of each line.
 pub fn rows(
     code: &str,
@@ -114,5 +122,6 @@ pub fn continuation(
     let indented =
         |spans| Line::from([vec![text::spaces(fence.indent, Style::new())], spans].concat());
     let shown = chunk.start - fence.run..run.len();
-    rows(run, shown, fence.indent, &marks, inner).into_iter().map(indented).collect()
+    let end = (closing > 0).then(|| end(inner));
+    rows(run, shown, fence.indent, &marks, inner).into_iter().chain(end).map(indented).collect()
 }

@@ -1,6 +1,6 @@
 //! One chunk of Markdown as rows.
 
-use std::mem;
+use std::{mem, ops::Range};
 
 use pulldown_cmark::{Event, HeadingLevel, Options, Parser, Tag, TagEnd};
 use ratatui::{
@@ -39,7 +39,7 @@ pub fn render(source: &str, origin: Origin, look: Look) -> Vec<Line<'static>> {
         gap: false,
     };
     for (event, range) in parser.into_offset_iter() {
-        writer.event(event, range.start);
+        writer.event(event, range);
     }
     for span in definitions {
         writer.inline.push(Span::styled(source[span].to_owned(), look.theme.dim));
@@ -74,11 +74,12 @@ struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    fn event(&mut self, event: Event, at: usize) {
-        let theme = self.look.theme;
+    fn event(&mut self, event: Event, range: Range<usize>) {
+        let (theme, at) = (self.look.theme, range.start);
         match event {
             Event::Start(tag) => self.start(tag, at),
-            Event::End(tag) => self.end(tag, at),
+            Event::End(TagEnd::CodeBlock) => self.close_code(range),
+            Event::End(tag) => self.end(tag),
             Event::InlineHtml(html) if matches!(&*html, "<br>" | "<br/>" | "<br />") => {
                 self.write("\n", Style::new());
             }
@@ -148,7 +149,7 @@ impl<'a> Writer<'a> {
         self.styles.push(self.style().patch(style));
     }
 
-    fn end(&mut self, tag: TagEnd, at: usize) {
+    fn end(&mut self, tag: TagEnd) {
         self.styles.pop();
         match tag {
             TagEnd::Paragraph | TagEnd::Heading(_) | TagEnd::HtmlBlock => self.flush(),
@@ -160,7 +161,7 @@ impl<'a> Writer<'a> {
                 self.margins.pop();
             }
             TagEnd::List(_) => drop(self.numbers.pop()),
-            TagEnd::CodeBlock => self.close_code(at),
+
             TagEnd::TableCell => {
                 let row = self.table.as_mut().and_then(|table| table.rows.last_mut());
                 row.into_iter().for_each(|row| row.push(mem::take(&mut self.inline)));
@@ -195,13 +196,18 @@ impl<'a> Writer<'a> {
             .push(Margin { marker: Some(Span::styled(marker, self.look.theme.accent)), rest });
     }
 
-    fn close_code(&mut self, at: usize) {
+    fn close_code(&mut self, range: Range<usize>) {
+        self.styles.pop();
         let Some(CodeBlock { language, code }) = self.code.take() else { return };
         let look = self.inner();
-        let marks = look.highlighter.marks((self.origin.0, self.origin.1 + at), &language, &code);
+        let marks =
+            look.highlighter.marks((self.origin.0, self.origin.1 + range.start), &language, &code);
         let rows = code::rows(&code, 0..code.len(), 0, &marks, look);
-        let label = (!language.is_empty() || rows.is_empty()).then(|| code::label(&language, look));
-        label.into_iter().chain(rows).for_each(|row| self.emit(row));
+        // The source has two more lines than the code once both fences are there.
+        let fences = self.source[range].lines().count().saturating_sub(code.lines().count());
+        let label = (fences > 0).then(|| code::label(&language, look));
+        let end = (fences > 1).then(|| code::end(look));
+        label.into_iter().chain(rows).chain(end).for_each(|row| self.emit(row));
     }
 
     fn follows_blank_line(&self, at: usize) -> bool {

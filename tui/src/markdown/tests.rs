@@ -148,7 +148,7 @@ fn finished_lines_do_not_change_and_an_open_fence_is_code() {
         rows.pop();
         assert_eq!(strings(&rows), end[..rows.len()], "{:?}", &text[..split]);
     }
-    assert_eq!(shown("```\nlet x", 20), ["│ let x"]);
+    assert_eq!(shown("```\nlet x", 20), ["╭", "│ let x"]);
 }
 
 #[test]

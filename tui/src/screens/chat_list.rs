@@ -136,12 +136,12 @@ impl ChatList {
     }
 }
 
-fn marked(ui: Ui, preview: &Preview, style: Style) -> Vec<Span<'static>> {
+fn marked(ui: Ui, preview: &Preview) -> Vec<Span<'static>> {
     let Preview { text: words, matched } = preview;
     let pieces = [0..matched.start, matched.clone(), matched.end..words.len()];
     pieces
         .into_iter()
-        .zip([style, ui.theme.hit, style])
+        .zip([ui.theme.dim, ui.theme.hit, ui.theme.dim])
         .map(|(piece, style)| text::span(&words[piece], style))
         .collect()
 }
@@ -197,16 +197,8 @@ impl Screen for ChatList {
         let mut lines = area.rows();
         for at in self.picker.visible(usize::from(area.height) / height) {
             let (Row { chat, hit }, chosen) = (&rows[at], at == self.picker.chosen);
-            let (title, excerpt) = match hit {
-                Some((None, title)) => (
-                    marked(ui, title, Style::new()),
-                    vec![text::span("in the title", ui.theme.dim)],
-                ),
-                Some((Some(_), excerpt)) => {
-                    (vec![text::span(&chat.title, Style::new())], marked(ui, excerpt, ui.theme.dim))
-                }
-                None => (vec![text::span(&chat.title, Style::new())], Vec::new()),
-            };
+            let title = vec![text::span(&chat.title, Style::new())];
+            let excerpt = hit.iter().flat_map(|(_, preview)| marked(ui, preview)).collect();
             let open = (chat.id == app.chat.id()).then(|| text::span("open · ", ui.theme.accent));
             let date = text::span(format::moment(chat.updated, &now), ui.theme.dim);
             let aside = open.into_iter().chain([date]).filter(|_| area.width >= 40).collect();

@@ -17,9 +17,10 @@ use super::{
 };
 use crate::{
     app::App,
+    format,
     keys::{Action, Scope},
     text,
-    view::{Cursor, Hint, Ui, inset, put},
+    view::{Cursor, Hint, Ui, put},
 };
 
 /// The least severe level of each view, in the order that the key goes through them.
@@ -38,6 +39,8 @@ pub struct LogView {
     records: Vec<Record>,
     shown: Vec<usize>,
     level: usize,
+    /// Whether records of several lines, such as backtraces, show them all.
+    whole: bool,
     /// The request whose records are marked.
     request: Option<String>,
     /// Whether its first record has yet to arrive.
@@ -70,6 +73,7 @@ impl LogView {
             records: Vec::new(),
             shown: Vec::new(),
             level: 0,
+            whole: false,
             request: request.map(|id| id.to_string()),
             seeking: request.is_some(),
             top: None,
@@ -114,13 +118,21 @@ impl LogView {
             _ => (theme.dim, theme.dim),
         };
         let marked = self.request.is_some() && record.request == self.request;
-        let mark = Span::styled(if marked { "┃" } else { " " }, theme.accent);
+        let mark = Span::styled(if marked { "┃ " } else { "  " }, theme.accent);
         let head = [
             text::span(format!("{} ", record.clock()), theme.dim),
             Span::styled(format!("{:6}", record.level), level),
         ];
         let request = record.request.iter().map(|id| Span::styled(format!("{id} "), theme.accent));
-        let words: Vec<_> = request.chain([Span::styled(&record.text, ink)]).collect();
+        let (first, rest) =
+            record.text.split_once('\n').filter(|_| !self.whole).unwrap_or((&record.text, ""));
+        let folded = (!rest.is_empty()).then(|| {
+            Span::styled(
+                format!(" … {}", format::count(rest.lines().count(), "more line")),
+                theme.dim,
+            )
+        });
+        let words: Vec<_> = request.chain([Span::styled(first, ink)]).chain(folded).collect();
         // On a narrow screen the time and level wrap with the text.
         let (head, words) = if width >= 60 {
             (head.to_vec(), words)
@@ -130,7 +142,7 @@ impl LogView {
         let indent = text::spans_width(&head);
         let heads =
             [head].into_iter().chain(std::iter::repeat(vec![text::spaces(indent, Style::new())]));
-        let rows = text::wrap(&words, width.saturating_sub(indent + 2));
+        let rows = text::wrap(&words, width.saturating_sub(indent + 3));
         heads.zip(rows).map(|(head, row)| [vec![mark.clone()], head, row].concat().into()).collect()
     }
 
@@ -174,6 +186,7 @@ impl Screen for LogView {
                 self.level = (self.level + 1) % LEVELS.len();
                 self.query_changed(app);
             }
+            Action::Choose => self.whole = !self.whole,
             Action::Up => self.scroll -= 1,
             Action::Down => self.scroll += 1,
             Action::PageUp => self.scroll -= self.height as isize,
@@ -204,7 +217,7 @@ impl Screen for LogView {
             );
             return cursor;
         };
-        let area = inset(area, 1);
+
         let (width, scroll) = (usize::from(area.width), std::mem::take(&mut self.scroll));
         self.height = area.height.into();
         let lowest = self.walk(ui, width, (last, usize::MAX), 1 - self.height as isize);
@@ -216,7 +229,11 @@ impl Screen for LogView {
     }
 
     fn hints(&self, _app: &App) -> Vec<Hint> {
-        let mut hints = vec![Action::LogLevel.into(), (Action::Up, "scroll").into()];
+        let mut hints = vec![
+            Action::LogLevel.into(),
+            (Action::Choose, if self.whole { "first lines" } else { "all lines" }).into(),
+            (Action::Up, "scroll").into(),
+        ];
         hints.extend(self.top.map(|_| (Action::Bottom, "follow").into()));
         hints.push(Action::Back.into());
         hints

@@ -145,7 +145,7 @@ impl ModelList {
         let mut lines = text::paragraph(&place, theme.dim, width);
         match outlook {
             Outlook::TooLarge(fit) => lines.extend(text::paragraph(
-                &format!("{fit}. {}", fit.advice()),
+                &format::sentence(&format!("{fit}. {}", fit.advice())),
                 theme.warning,
                 width,
             )),

@@ -167,7 +167,7 @@ pub fn popup_width(area: Rect) -> usize {
 /// Draws a box for `rows` rows in the upper part of `area`, and returns its inside.
 pub fn popup(ui: Ui, title: &str, rows: usize, area: Rect, buffer: &mut Buffer) -> Rect {
     let mut area = centred(area, POPUP_WIDTH);
-    let above = usize::from(area.height).saturating_sub(rows + 2).min(usize::from(area.height) / 8);
+    let above = usize::from(area.height).saturating_sub(rows + 2).min(usize::from(area.height) / 5);
     take_top(&mut area, above);
     let frame = take_top(&mut area, rows + 2);
     let inside = boxed(buffer, frame, ui.theme.accent);

@@ -29,10 +29,11 @@ const GROUPS: [(Group, &str); 4] = [
     (Group::App, "App"),
 ];
 const NEXT_LAUNCH: &str = "at the next launch";
-const NAME_CELLS: usize = 31;
-const VALUE_CELLS: usize = 15;
-const SOURCE_CELLS: usize = 13;
-const ENGINE_CELLS: usize = 14;
+const NAME_CELLS: usize = 30;
+const VALUE_CELLS: usize = 14;
+const SOURCE_CELLS: usize = 12;
+const ENGINE_CELLS: usize = 12;
+const BACKEND_CELLS: usize = 6;
 
 pub struct SettingsPanel {
     picker: Picker,
@@ -60,7 +61,11 @@ impl<'a> Row<'a> {
 
     /// What the engine says that it has received, for a setting that it is told of.
     fn reported(&self) -> Option<String> {
-        let reported = self.setting.reported(self.app.status.as_ref()?);
+        let reported = match (self.setting.key, self.app.models.info()) {
+            ("context", Some(info)) => Some(info.context.to_string()),
+            ("bits", Some(info)) => Some(info.bits.to_string()),
+            _ => self.setting.reported(self.app.status.as_ref()?),
+        };
         reported.or_else(|| self.setting.mlx.map(|_| "unset".into()))
     }
 
@@ -99,12 +104,10 @@ impl<'a> Row<'a> {
         };
         let value = self.value.as_ref().map(|value| value.to_string().replace('\n', " "));
         let value = value.unwrap_or_else(|| {
-            if text::width(self.setting.default) < VALUE_CELLS {
-                self.setting.default
-            } else {
-                "auto"
-            }
-            .into()
+            let fallback = self.setting.default.strip_prefix("the model's, else ");
+            let default =
+                fallback.map_or(self.setting.default.into(), |value| format!("auto ({value})"));
+            if text::width(&default) < VALUE_CELLS { default } else { "auto".into() }
         });
         let is_set = self.source != Source::Default;
         let source = match self.source {
@@ -112,21 +115,20 @@ impl<'a> Row<'a> {
             Source::ModelSection => "this model".into(),
             source => source.to_string(),
         };
-        let backend = self
-            .app
-            .status
-            .as_ref()
-            .filter(|_| self.is_unused())
-            .map(|status| format!("not {}", status.backend));
-        let mut engine: Vec<_> = self.reported().into_iter().chain(backend).collect();
-        if self.waits_for_launch() {
-            engine = vec!["next launch".into()];
-        }
+        let engine =
+            if self.waits_for_launch() { Some("next launch".into()) } else { self.reported() };
+        let backends = match self.setting.mlx.map(|mlx| mlx.backends) {
+            None => "",
+            Some([only]) => only,
+            Some(_) if self.setting.matters_on("cpu") => "all",
+            Some(_) => "gpu",
+        };
         let mut spans = vec![
             cell(self.setting.name(), NAME_CELLS.min(width * 3 / 5), ink),
             cell(&value, VALUE_CELLS, if is_set { theme.accent } else { ink }),
             cell(&source, SOURCE_CELLS, theme.dim),
-            cell(&engine.join(", "), ENGINE_CELLS + 1, theme.dim),
+            cell(&engine.unwrap_or_default(), ENGINE_CELLS, theme.dim),
+            cell(backends, BACKEND_CELLS, theme.dim),
         ];
         spans.extend(wide.then(|| text::span(format!(" {}", self.setting.meaning), theme.dim)));
         spans
@@ -322,7 +324,26 @@ impl Screen for SettingsPanel {
             draw_nothing(ui, "No setting matches", area, buffer);
             return cursor;
         };
-        draw_details(ui, &Row::new(app, chosen).details(width), 4, &mut area, buffer);
+        draw_details(
+            ui,
+            &Row::new(app, chosen).details(width),
+            if width > 120 { 3 } else { 4 },
+            &mut area,
+            buffer,
+        );
+
+        if area.height > 4 && width >= 60 {
+            let heading = format!(
+                "{:NAME_CELLS$}{:VALUE_CELLS$}{:SOURCE_CELLS$}{:ENGINE_CELLS$}for",
+                "", "value", "from", "engine has"
+            );
+            put(
+                buffer,
+                inset(take_top(&mut area, 1), 4),
+                0,
+                &Line::styled(heading, ui.theme.dim.italic()),
+            );
+        }
 
         // Each group's name, then its settings.
         let mut lines: Vec<Result<&'static Setting, &str>> = Vec::new();
@@ -348,13 +369,7 @@ impl Screen for SettingsPanel {
                     buffer,
                 ),
                 Err(name) => {
-                    let columns =
-                        format!("{:VALUE_CELLS$}{:SOURCE_CELLS$}engine has", "value", "from");
-                    let heading = vec![
-                        Span::styled(text::column(name, NAME_CELLS + 2), Style::new().bold()),
-                        Span::styled(columns, ui.theme.dim.italic()),
-                    ];
-                    put(buffer, inset(cells, 2), 0, &heading.into());
+                    put(buffer, inset(cells, 2), 0, &Line::styled(name, Style::new().bold()))
                 }
             }
         }

@@ -175,7 +175,7 @@ fn a_halted_engine_says_why_and_restarts_on_one_key() {
         let request = rig.send("Hi");
         rig.fail(&request, failure(FailureKind::Backend, "threw"));
         rig.app.hear(Event::Halted(failure(FailureKind::Halted, "stopped after 8 failures")));
-        rig.see("stopped after 8 failures").press(key);
+        rig.see("Stopped after 8 failures").press(key);
         rig.command(|command| (command == Command::Restart).then_some(()));
         assert!(!rig.shows("8 failures"));
     }

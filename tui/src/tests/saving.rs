@@ -13,7 +13,7 @@ fn the_chat_its_error_and_its_draft_come_back() {
     rig.fail(&request, failure(FailureKind::Backend, "it threw"));
     rig.write("unsent");
     let mut rig = rig.reopen();
-    rig.see("␛[2Ja    b").see("␛[?1003hok").see("40 tok/s").see("Half ✗ it threw");
+    rig.see("␛[2Ja    b").see("␛[?1003hok").see("40 tok/s").see("Half ✗ It threw");
     assert_eq!((rig.draft(), &*rig.app.chat.at(0).unwrap().text), ("unsent", "\x1b[2Ja\tb"));
 }
 

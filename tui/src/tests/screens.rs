@@ -11,7 +11,7 @@ const ANSWER: &str = "Use **`rev`**:\n\n```rust\nlet back: String = text.chars()
 
 /// With a memory limit, so that what fits is the same on every machine.
 fn home() -> Home {
-    Home::new("mlx.memory_limit = '64 MB'")
+    Home::new("mlx.memory_limit = '600 MB'")
 }
 
 fn chat() -> Rig {
@@ -39,12 +39,12 @@ fn check(name: &str, rig: &mut Rig) {
 }
 
 #[test]
-fn welcome() {
+fn the_first_screen_preselects_the_best_model_that_fits() {
     let home = Home::new("");
     fs::remove_dir_all(home.path("models")).unwrap();
     fs::remove_dir_all(home.path("state")).unwrap();
-    home.configure("mlx.memory_limit = '64 MB'");
-    check("welcome", Rig::launch(home, |_| ()).see("▌ HuggingFaceTB/SmolLM2-1.7B-Instruct"));
+    home.configure("mlx.memory_limit = '600 MB'");
+    check("welcome", Rig::launch(home, |_| ()).see("▌ HuggingFaceTB/SmolLM2-360M-Instruct"));
 }
 
 #[test]
@@ -76,7 +76,7 @@ fn lists_and_popups() {
     let mut rig = chat();
     check("help", rig.press("f1"));
     check("palette", rig.press("esc ctrl-p"));
-    check("models", rig.press("esc ctrl-o").see("acme/other").write("acme").press("down"));
+    check("models", rig.press("esc ctrl-o").see("acme/other").press("ctrl-end"));
     check("settings", rig.press("f2"));
     check("knob", rig.write("graph_cache").press("enter"));
     check("chats", rig.press("ctrl-f").see("1 chat"));
@@ -97,7 +97,8 @@ fn the_log_opens_at_the_failed_request_and_filters() {
     let file = logs::current_file(&rig.home.paths().logs());
     fs::create_dir_all(file.parent().unwrap()).unwrap();
     fs::write(&file, &log).unwrap();
-    rig.press("f3").see(&format!("┃10:00:00 ERROR {} failed ┃ backtrace", request.id));
+    rig.press("f3").see(&format!("┃10:00:00 ERROR {} failed … 1 more line", request.id));
+    rig.press("enter").see("failed ┃ backtrace");
     assert!(!rig.press("tab tab").see("slow").shows("later"));
     fs::write(&file, log + &line("WARN", "slower")).unwrap();
     rig.see("slower").press("esc").exchange("Fine", "Yes");

@@ -40,6 +40,9 @@ impl Foot<'_> {
                 if let Some(Ending::Failed(failure)) = &reply.ending {
                     rows.extend((!self.message.text.trim().is_empty()).then(Line::default));
                     rows.extend(self.failure(failure));
+                    if reply.stats.reply_tokens == 0 && branch.is_empty() {
+                        return rows;
+                    }
                 }
                 self.figures(reply)
             }
@@ -68,7 +71,7 @@ impl Foot<'_> {
     fn failure(&self, failure: &Failure) -> Vec<Line<'static>> {
         let theme = self.scene.ui.theme;
         let indented = |spans: &[Span]| hanging(Span::raw("  "), spans, self.width);
-        let cause = [Span::styled(failure.message.trim(), theme.error)];
+        let cause = [Span::styled(format::sentence(&failure.message), theme.error)];
         let mut rows = hanging(Span::styled("✗ ", theme.error), &cause, self.width);
         if rows.len() > CAUSE_ROWS {
             rows.truncate(CAUSE_ROWS - 1);
@@ -81,9 +84,9 @@ impl Foot<'_> {
         let mut hints: Vec<Hint> = vec![(Action::Retry, retry).into()];
         hints.extend(self.message.is_cut_off().then(|| Action::Continue.into()));
         hints.extend(Hint::remedies(failure));
-        let hints = self.hints(hints);
-        if !hints.is_empty() {
-            rows.extend(indented(&hints));
+        if self.offers_keys {
+            let hints = self.scene.ui.hint_rows(hints, self.width.saturating_sub(2));
+            rows.extend(hints.iter().flat_map(|row| indented(row)));
         }
         rows
     }

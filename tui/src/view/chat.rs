@@ -5,7 +5,6 @@ use ratatui::{
     layout::Rect,
     style::Style,
     text::{Line, Span},
-    widgets::{Clear, Widget},
 };
 
 use super::{
@@ -167,10 +166,12 @@ impl App {
 
     fn draw_completions(&self, mut area: Rect, buffer: &mut Buffer) {
         let Some(offer) = self.composer.offer().filter(|_| !self.is_selecting()) else { return };
-        let area = take_bottom(&mut area, offer.items.len().min(COMPLETION_ROWS));
+        let frame = take_bottom(&mut area, offer.items.len().min(COMPLETION_ROWS) + 2);
+        let area =
+            Rect { x: frame.x, width: frame.width, ..boxed(buffer, frame, self.theme.faint) };
         let first = (offer.chosen + 1).saturating_sub(area.height.into());
         let names = offer.items.iter().map(|item| text::width(&item.label)).max().unwrap_or(0);
-        Clear.render(area, buffer);
+
         for (cells, (index, item)) in area.rows().zip(offer.items.iter().enumerate().skip(first)) {
             let key = item
                 .command

@@ -63,9 +63,27 @@ impl Ui<'_> {
         vec![Span::raw(key), text::span(format!(" {}", hint.label), self.theme.dim)]
     }
 
+    /// All of them, in rows that break only between hints.
+    pub fn hint_rows(self, hints: Vec<Hint>, room: usize) -> Vec<Vec<Span<'static>>> {
+        let mut rows: Vec<Vec<Span>> = Vec::new();
+        for hint in hints.into_iter().map(|hint| self.hint(hint)) {
+            match rows.last_mut() {
+                Some(row) if text::spans_width(row) + 3 + text::spans_width(&hint) <= room => {
+                    row.extend([self.joint()].into_iter().chain(hint));
+                }
+                _ => rows.push(hint),
+            }
+        }
+        rows
+    }
+
+    fn joint(self) -> Span<'static> {
+        Span::styled(" · ", self.theme.faint)
+    }
+
     /// As many as fit in `room`. The last one, which is the way out or to help, always stays.
     pub fn hints(self, hints: Vec<Hint>, room: usize) -> Vec<Span<'static>> {
-        let joint = Span::styled(" · ", self.theme.faint);
+        let joint = self.joint();
         let mut hints: Vec<_> = hints.into_iter().map(|hint| self.hint(hint)).collect();
         while hints.len() > 1 && text::spans_width(&hints.join(&joint)) > room {
             hints.remove(hints.len() - 2);

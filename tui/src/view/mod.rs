@@ -119,7 +119,7 @@ pub fn on_edge(buffer: &mut Buffer, edge: Rect, spans: Vec<Span<'static>>, right
     if spans.is_empty() {
         return;
     }
-    let edge = inset(edge, 2);
+    let edge = inset(Rect { height: edge.height.min(1), ..edge }, 2);
     let spans = [vec![Span::raw(" ")], spans, vec![Span::raw(" ")]].concat();
     let width = edge.width.min(text::spans_width(&spans) as u16);
     let cells = Rect { x: if right { edge.right() - width } else { edge.x }, width, ..edge };

@@ -168,7 +168,7 @@ impl App {
         if let Some(failure) = &self.halted {
             rows.extend(notice(
                 Tone::Error,
-                &failure.message,
+                &format::sentence(&failure.message),
                 vec![(Action::Restart, "restart the engine").into()],
             ));
         }
