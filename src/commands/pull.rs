@@ -18,7 +18,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let repo = repo_argument(&args.repo)?;
     let app = App::plain()?;
-    let hub = app.hub();
+    let (hub, _log) = (app.hub(), app.start_log()?);
     let folder = match hub.resolve(&repo.to_string()) {
         Ok(Located::OnDisk { folder, .. }) if hub.is_offline() => folder,
         _ => download(&hub, &repo)?,

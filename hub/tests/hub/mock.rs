@@ -23,6 +23,7 @@ pub struct MockHub {
 
 #[derive(Default)]
 pub struct State {
+    pub id: String,
     pub commit: String,
     pub files: BTreeMap<String, Vec<u8>>,
     /// Set for a gated model.
@@ -85,7 +86,12 @@ impl MockHub {
     ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
-        let state = State { commit: "c".repeat(40), files: model_files(), ..State::default() };
+        let state = State {
+            id: MODEL.to_owned(),
+            commit: "c".repeat(40),
+            files: model_files(),
+            ..State::default()
+        };
         let state = Arc::new(Mutex::new(state));
         // The same server under another name stands for the storage host.
         let (shared, storage) = (state.clone(), format!("{scheme}://localhost:{port}/storage"));
@@ -158,12 +164,12 @@ impl State {
         };
         let ok = |body: Vec<u8>| Response { status: 200, body, ..Response::default() };
         let (path, query) = request.path.split_once("?cursor=").unwrap_or((&request.path, "0"));
-        let is_model = |owner, name| format!("{owner}/{name}").eq_ignore_ascii_case(MODEL);
+        let is_model = |owner, name| format!("{owner}/{name}").eq_ignore_ascii_case(&self.id);
         let given = request.headers.get("authorization");
         let may_read = self.token.as_ref().is_none_or(|t| given == Some(&format!("Bearer {t}")));
         match path.split('/').skip(1).collect::<Vec<_>>()[..] {
             ["api", "models", owner, name, "revision", _] if is_model(owner, name) => {
-                ok(json!({"id": MODEL, "sha": self.commit}).to_string().into())
+                ok(json!({"id": self.id, "sha": self.commit}).to_string().into())
             }
             ["api", "models", _, _, "tree", _] => {
                 let first: usize = query.parse().unwrap();
