@@ -9,6 +9,8 @@ mod imp {
     use memmap2::{Advice, Mmap, MmapMut};
     use rustix::{process, thread};
 
+    const HUGE_PAGE: usize = 2 << 20;
+
     /// Still this very program after an upgrade has replaced its file.
     pub fn own_program() -> io::Result<PathBuf> {
         Ok("/proc/self/exe".into())
@@ -22,9 +24,16 @@ mod imp {
         let _ = thread::set_name(c"mlxchat");
     }
 
-    /// Decode reads all weights once a token, and misses the TLB on every small page.
-    pub fn prefer_huge_pages(memory: &MmapMut) {
-        let _ = memory.advise(Advice::HugePage);
+    /// Zeroed memory that decode reads through once a token, missing the TLB on every small page.
+    pub fn large_memory(bytes: usize) -> io::Result<MmapMut> {
+        // Only a mapping of whole huge pages is aligned to them.
+        let memory = MmapMut::map_anon(bytes.next_multiple_of(if bytes < HUGE_PAGE {
+            1
+        } else {
+            HUGE_PAGE
+        }))?;
+        let _ = memory.advise_range(Advice::HugePage, 0, bytes);
+        Ok(memory)
     }
 
     pub fn prefer_huge_file_pages(file: &Mmap) {
@@ -46,7 +55,9 @@ mod imp {
     pub fn become_runner() {}
 
     /// Apple Silicon has pages of 16 KB and no larger ones.
-    pub fn prefer_huge_pages(_: &MmapMut) {}
+    pub fn large_memory(bytes: usize) -> io::Result<MmapMut> {
+        MmapMut::map_anon(bytes)
+    }
 
     pub fn prefer_huge_file_pages(_: &Mmap) {}
 }

@@ -2,7 +2,7 @@
 
 use std::{error::Error, hint::black_box, time::Instant};
 
-use kernels::{Cpu, Float, Format, Heads, Isa, KvStore, Layout, Linear, Rotation, Span};
+use kernels::{Cpu, Float, Format, Heads, Isa, Layout, Linear, PAGE, Rotation, Span};
 
 const LAYERS: usize = 32;
 const SHAPES: [(usize, usize, bool); 4] =
@@ -70,22 +70,23 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
     }
 
-    let stores: Vec<KvStore> = (0..LAYERS).map(|_| KvStore::new(HEADS.kv)).collect();
     for (position, tokens) in [(64, 1), (256, 128), (4096, 1), (4096, 128)] {
         let rotation = Rotation::new(&[0.01; HEADS.size / 2], position..position + tokens);
-        let stores = &stores[..if tokens > 1 { LAYERS / 8 } else { LAYERS }];
+        let layers = if tokens > 1 { LAYERS / 8 } else { LAYERS };
         let seconds = best(7, || {
-            for store in stores {
+            for layer in 0..layers {
+                let pages = memory.chunks_mut(HEADS.page_bytes()).skip(layer).step_by(LAYERS);
+                let pages = pages.take((position + tokens).div_ceil(PAGE)).collect();
                 cpu.attention(
                     HEADS,
                     &rotation,
-                    &Span { store, rows: 0..tokens, position },
+                    &mut Span { pages, rows: 0..tokens, position },
                     &x,
                     &mut out,
                 );
             }
         });
-        let each = seconds * (LAYERS / stores.len()) as f64 / tokens as f64;
+        let each = seconds * (LAYERS / layers) as f64 / tokens as f64;
         println!("attention at {position}, {tokens} at a time: {:.3} ms a token", each * 1e3);
     }
     Ok(())

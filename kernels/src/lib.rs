@@ -14,7 +14,7 @@ mod pool;
 mod sample;
 mod simd;
 
-pub use attention::{Heads, KvStore, Rotation, Span};
+pub use attention::{Heads, PAGE, Rotation, Span};
 pub use matrix::{Float, Floats, Format, Layout, Linear, Norm, Quantized, Source, Stored};
 pub use pool::THREAD_NAME;
 pub use sample::{NOISE_MULTIPLIERS, Sampler};

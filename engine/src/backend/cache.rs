@@ -1,12 +1,8 @@
-/// One sequence's keys and values, layer by layer.
+/// One sequence's keys and values, and how far each layer has written them.
 pub struct Cache<Kv> {
-    layers: Vec<Layer<Kv>>,
-}
-
-struct Layer<Kv> {
-    kv: Kv,
-    /// Positions written, those of steps that have not run yet included.
-    len: usize,
+    pub(super) kv: Kv,
+    /// Steps that have not run yet count.
+    lengths: Vec<usize>,
 }
 
 /// A checkpoint: a state that a cache can roll back to, until it has rolled back further.
@@ -22,13 +18,13 @@ impl Mark {
 }
 
 impl<Kv> Cache<Kv> {
-    pub(super) fn new(layers: usize, empty: impl Fn() -> Kv) -> Self {
-        Self { layers: (0..layers).map(|_| Layer { kv: empty(), len: 0 }).collect() }
+    pub(super) fn new(layers: usize, kv: Kv) -> Self {
+        Self { kv, lengths: vec![0; layers] }
     }
 
     /// The positions in each layer. They differ only after a step has failed halfway.
     pub fn lengths(&self) -> impl Iterator<Item = usize> {
-        self.layers.iter().map(|layer| layer.len)
+        self.lengths.iter().copied()
     }
 
     /// The present state, leaving out what a half-built step has appended.
@@ -42,13 +38,12 @@ impl<Kv> Cache<Kv> {
     }
 
     pub fn rollback(&mut self, mark: Mark) {
-        self.layers.iter_mut().for_each(|layer| layer.len = layer.len.min(mark.position));
+        self.lengths.iter_mut().for_each(|len| *len = mark.position.min(*len));
     }
 
-    /// Claims the next `count` positions of a layer, and returns the first with the layer's store.
-    pub(super) fn append(&mut self, layer: usize, count: usize) -> (usize, &mut Kv) {
-        let layer = &mut self.layers[layer];
-        layer.len += count;
-        (layer.len - count, &mut layer.kv)
+    /// Claims the next `count` positions of a layer, and returns the first.
+    pub(super) fn append(&mut self, layer: usize, count: usize) -> usize {
+        self.lengths[layer] += count;
+        self.lengths[layer] - count
     }
 }

@@ -89,7 +89,7 @@ pub struct Draw {
 }
 
 pub trait Backend: Sized + 'static {
-    /// One layer's keys and values.
+    /// One sequence's keys and values.
     type Kv;
 
     /// Tokens to a prefill step.

@@ -11,14 +11,16 @@ use std::{f32::consts::LOG2_E, ops::Range};
 
 use bytemuck::cast_slice_mut;
 pub use rotation::Rotation;
-pub use store::KvStore;
+pub use store::PAGE;
 
 use self::{
     page::{PARTIAL_EXTRA, Query},
-    store::{MAX_HEAD, PAGE, Page},
+    store::{MAX_HEAD, Page},
 };
 use crate::{
-    Cpu, reuse,
+    Cpu,
+    pool::Disjoint,
+    reuse,
     simd::{LANES, Simd, dispatch, vectorized},
 };
 
@@ -37,6 +39,11 @@ pub struct Heads {
 }
 
 impl Heads {
+    /// What one layer's keys and values take for [`PAGE`] positions: a multiple of 64.
+    pub fn page_bytes(self) -> usize {
+        self.kv * store::head_bytes(self.size)
+    }
+
     fn group(self) -> usize {
         self.query / self.kv
     }
@@ -44,17 +51,25 @@ impl Heads {
 
 /// Consecutive rows of a step that belong to one sequence.
 pub struct Span<'a> {
-    pub store: &'a KvStore,
+    /// The layer's cache, up to the last row. Each page is aligned to 64 bytes. What lies in them beyond
+    /// the last row is never used.
+    pub pages: Vec<&'a mut [u8]>,
     pub rows: Range<usize>,
-    /// Of the first row. The store holds all positions before it.
+    /// Of the first row. The pages hold all positions before it.
     pub position: usize,
+}
+
+/// Some rows of a span, all in one page.
+struct Wave {
+    rows: Range<usize>,
+    position: usize,
 }
 
 #[derive(Default)]
 pub struct Scratch {
     /// `[kv head][token][query head of the group]`
     queries: Vec<Query>,
-    /// `[kv head][page][query]`
+    /// `[page][kv head][query]`
     partials: Vec<f32>,
 }
 
@@ -65,7 +80,7 @@ impl Cpu {
         &mut self,
         heads: Heads,
         rotation: &Rotation,
-        span: &Span<'_>,
+        span: &mut Span<'_>,
         qkv: &[f32],
         out: &mut [f32],
     ) {
@@ -78,47 +93,49 @@ impl Cpu {
         let wave_tokens = (WAVE_FLOATS
             / (heads.query * pages * (heads.size + PARTIAL_EXTRA)).max(1))
         .max(TASK_QUERIES);
-        for start in span.rows.clone().step_by(wave_tokens) {
-            let rows = start..span.rows.end.min(start + wave_tokens);
-            let out = &mut out
-                [rows.start * heads.query * heads.size..rows.end * heads.query * heads.size];
-            let wave =
-                Span { store: span.store, rows, position: span.position + start - span.rows.start };
+        let mut wave = Wave { rows: span.rows.start..span.rows.start, position: span.position };
+        while wave.rows.end < span.rows.end {
+            let position = wave.position + wave.rows.len();
+            let tokens = wave_tokens.min(span.rows.end - wave.rows.end).min(PAGE - position % PAGE);
+            wave = Wave { rows: wave.rows.end..wave.rows.end + tokens, position };
+            let width = heads.query * heads.size;
+            let out = &mut out[wave.rows.start * width..wave.rows.end * width];
             dispatch!(self.isa, s => {
-                self.append(s, heads, rotation, &wave, qkv);
-                self.attend(s, heads, &wave, out);
+                self.append(s, heads, rotation, &wave, span.pages[position / PAGE], qkv);
+                self.attend(s, heads, &wave, &span.pages[..=position / PAGE], out);
             });
         }
     }
 
-    /// Writes the keys and values to the store, and the queries to the scratch.
+    /// Writes the keys and values to the page, and the queries to the scratch.
     fn append<S: Simd>(
         &mut self,
         s: S,
         heads: Heads,
         rotation: &Rotation,
-        span: &Span<'_>,
+        wave: &Wave,
+        page: &mut [u8],
         qkv: &[f32],
     ) {
-        let per_head = span.rows.len() * heads.group();
+        let (page, head_bytes) = (Disjoint::new(page), store::head_bytes(heads.size));
+        let per_head = wave.rows.len() * heads.group();
         let queries = reuse(&mut self.attention.queries, heads.kv * per_head);
         let temper = LOG2_E / (heads.size as f32).sqrt();
         self.pool.for_chunks(queries, per_head, |kv_head, queries| {
-            let mut pages = span.store.write(kv_head);
-            pages.resize_with((span.position + span.rows.len()).div_ceil(PAGE), || {
-                Page::new(heads.size)
-            });
+            // SAFETY: each head is one task, and has its own part of the page.
+            let page = unsafe { page.part(kv_head * head_bytes..(kv_head + 1) * head_bytes) };
             let mut rotated = [0.0; MAX_HEAD];
             vectorized!(s, {
                 for (token, queries) in queries.chunks_exact_mut(heads.group()).enumerate() {
-                    let (row, position) = (span.rows.start + token, span.position + token);
+                    let (row, position) = (wave.rows.start + token, wave.position + token);
                     let head = |index| {
                         &qkv[(row * (heads.query + 2 * heads.kv) + index) * heads.size..]
                             [..heads.size]
                     };
                     let key = rotation.apply(row, head(heads.query + kv_head), &mut rotated);
-                    pages[position / PAGE].write(
+                    store::write(
                         s,
+                        page,
                         position % PAGE,
                         key,
                         head(heads.query + heads.kv + kv_head),
@@ -142,20 +159,27 @@ impl Cpu {
         });
     }
 
-    fn attend<S: Simd>(&mut self, s: S, heads: Heads, span: &Span<'_>, out: &mut [f32]) {
-        let per_head = span.rows.len() * heads.group();
+    fn attend<S: Simd>(
+        &mut self,
+        s: S,
+        heads: Heads,
+        wave: &Wave,
+        cache: &[&mut [u8]],
+        out: &mut [f32],
+    ) {
+        let per_head = wave.rows.len() * heads.group();
         let per_task = per_head.min(TASK_QUERIES);
         let batches = per_head.div_ceil(per_task);
-        let pages = (span.position + span.rows.len()).div_ceil(PAGE);
+        let (pages, head_bytes) = (cache.len(), store::head_bytes(heads.size));
         let partial = heads.size + PARTIAL_EXTRA;
         let queries = &self.attention.queries;
         let partials =
             reuse(&mut self.attention.partials, heads.kv * pages * batches * per_task * partial);
 
         self.pool.for_chunks(partials, per_task * partial, |task, mut partials| {
-            let (kv_head, index, batch) =
-                (task / batches / pages, task / batches % pages, task % batches);
-            let page = &span.store.read(kv_head)[index];
+            let (index, kv_head, batch) =
+                (task / batches / heads.kv, task / batches % heads.kv, task % batches);
+            let page = &Page::new(&cache[index][kv_head * head_bytes..][..head_bytes]);
             let mut queries = &queries[kv_head * per_head..]
                 [batch * per_task..per_head.min((batch + 1) * per_task)];
             while !queries.is_empty() {
@@ -179,9 +203,9 @@ impl Cpu {
                     let query = token * heads.group() + index;
                     let of_page = |page| {
                         &partials
-                            [((kv_head * pages + page) * batches * per_task + query) * partial..]
+                            [((page * heads.kv + kv_head) * batches * per_task + query) * partial..]
                     };
-                    page::merge(s, (0..(span.position + token) / PAGE + 1).map(of_page), out);
+                    page::merge(s, (0..pages).map(of_page), out);
                 }
             });
         });
@@ -192,7 +216,7 @@ impl Cpu {
 fn tile<S: Simd, const R: usize>(
     s: S,
     queries: &[Query],
-    page: &Page,
+    page: &Page<'_>,
     first_position: usize,
     partial: usize,
     partials: &mut [f32],

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable, cast, cast_slice_mut};
 
 use super::store::{Line, MAX_HEAD, PAGE, Page, VALUE_LIMIT, quantize};
-use crate::simd::{LANES, Simd, math};
+use crate::simd::{LANES, Simd, math, unrolled};
 
 /// What the integer weights of a page's values may add up to, with room for each to round up.
 const WEIGHT_BUDGET: f32 = i32::MAX as f32 / VALUE_LIMIT - PAGE as f32;
@@ -27,18 +27,17 @@ pub struct Query {
 pub const PARTIAL_EXTRA: usize = 2;
 
 /// Attends to the positions of `page`, which starts at `first_position`, up to each query's own.
-/// The queries are in order of position. One that is before the page gets garbage.
+/// The queries are in order of position, and none is before the page.
 #[inline(always)]
 pub fn attend<S: Simd, const R: usize>(
     s: S,
     queries: &[Query],
-    page: &Page,
+    page: &Page<'_>,
     first_position: usize,
     partials: &mut [f32],
 ) {
     let size = partials.len() / R - PARTIAL_EXTRA;
-    let visible =
-        |r: usize| (queries[r].position as usize + 1).saturating_sub(first_position).min(PAGE);
+    let visible = |r: usize| (queries[r].position as usize + 1 - first_position).min(PAGE);
     let reach = visible(R - 1);
 
     let mut rows = [&queries[0].pairs; R];
@@ -66,7 +65,7 @@ pub fn attend<S: Simd, const R: usize>(
     for r in 0..R {
         rows[r] = &weights[r];
     }
-    multiply(s, rows, &page.values, PAGE / 2, reach.div_ceil(2), &mut dots);
+    multiply(s, rows, page.values, PAGE / 2, reach.div_ceil(2), &mut dots);
     for (r, partial) in partials.chunks_exact_mut(size + PARTIAL_EXTRA).enumerate() {
         for (out, &sum) in partial[..size].as_chunks_mut().0.iter_mut().zip(&dots[r]) {
             *out = s.lanes(s.mul(s.to_float(sum), s.splat(weight_scales[r])));
@@ -115,9 +114,7 @@ fn multiply_columns<S: Simd, const R: usize, const C: usize>(
         for c in 0..C {
             s.prefetch(columns[c].as_ptr().wrapping_add(k + ahead).cast());
             let line = cast(columns[c][k]);
-            for r in 0..R {
-                sums[r][c] = s.dot2(sums[r][c], line, rows[r][k]);
-            }
+            unrolled!(r in R => sums[r][c] = s.dot2(sums[r][c], line, rows[r][k]));
         }
     }
     for r in 0..R {
@@ -132,7 +129,7 @@ fn softmax<S: Simd>(
     s: S,
     dots: &[S::I; PAGE / LANES],
     query_scale: f32,
-    page: &Page,
+    page: &Page<'_>,
     visible: usize,
     weights: &mut Pairs,
 ) -> [f32; 3] {

@@ -81,11 +81,11 @@ pub fn prepare<S: Simd>(
                         pairs[(index * BLOCK / 2 + at) * tokens + token] = operand;
                     }
                 }
-                Format::Affine { group, .. } => {
+                Format::Affine { bits, group, .. } => {
                     if in_group == group {
                         (running_sum, in_group) = (0.0, 0);
                     }
-                    let block = quantize(s, &values, running_sum);
+                    let block = quantize(s, &values, S::NARROW_PAIRS && bits == 8, running_sum);
                     (running_sum, in_group) = (block.running_sum, in_group + BLOCK);
                     cast_slice_mut(tile)[index * tokens + token] = block;
                 }
@@ -95,8 +95,20 @@ pub fn prepare<S: Simd>(
 }
 
 #[inline(always)]
-fn quantize<S: Simd>(s: S, values: &[[f32; LANES]; 2], sum_before: f32) -> Block {
-    let scale = math::magnitude(s, values) / f32::from(i8::MAX);
+fn quantize<S: Simd>(
+    s: S,
+    values: &[[f32; LANES]; 2],
+    bound_pairs: bool,
+    sum_before: f32,
+) -> Block {
+    let mut pairs = [0.0; LANES];
+    if bound_pairs {
+        // It makes the steps about a fifth coarser, and the product half as fast again.
+        for i in 0..LANES {
+            pairs[i] = values.as_flattened()[2 * i] + values.as_flattened()[2 * i + 1];
+        }
+    }
+    let scale = math::magnitude(s, &[values[0], values[1], pairs]) / f32::from(i8::MAX);
     let per_step = s.splat(math::per_step(scale));
     let rounded = [
         s.round(s.mul(s.load(&values[0]), per_step)),

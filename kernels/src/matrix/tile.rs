@@ -7,7 +7,7 @@ use super::{
     activations::Block,
     layout::{BLOCK, Float, Format, PANELS, VECTOR_BYTES, group_bytes, header_bytes},
 };
-use crate::simd::{LANES, Simd, vectorized};
+use crate::simd::{LANES, Simd, unrolled, vectorized};
 
 /// Far enough ahead to hide the latency of memory, and across page boundaries, where the CPU's own
 /// prefetcher stops.
@@ -160,43 +160,28 @@ fn block_dots<S: Simd, const BITS: usize, const P: usize, const T: usize>(
     codes: &[[Vector; BITS]],
     x: &[Block; T],
 ) -> [[S::I; T]; P] {
-    if BITS == 4 || S::DOTS_BYTES {
-        return plane_dots(s, codes, x, 0);
-    }
-    let (low, mut dots) = (plane_dots::<S, BITS, P, T>(s, codes, x, 0), plane_dots(s, codes, x, 4));
-    for p in 0..P {
-        for t in 0..T {
-            dots[p][t] = s.add_int(dots[p][t], low[p][t]);
-        }
-    }
-    dots
-}
-
-/// Multiplies whole codes where the instruction set can, and else their nibbles from bit `plane` up.
-#[inline(always)]
-fn plane_dots<S: Simd, const BITS: usize, const P: usize, const T: usize>(
-    s: S,
-    codes: &[[Vector; BITS]],
-    x: &[Block; T],
-    plane: i32,
-) -> [[S::I; T]; P] {
     let mut dots = [[s.zero_int(); T]; P];
-    for four in 0..BLOCK / 4 {
-        let (vector, shift) =
-            if BITS == 4 { (four / 2, four as i32 % 2 * 4) } else { (four, plane) };
+    unrolled!(four in BLOCK / 4 => {
+        let mut weights = [s.zero_int(); P];
         for p in 0..P {
-            let mut weights = cast(codes[p][vector]);
-            if BITS == 4 || !S::DOTS_BYTES {
-                weights = s.and(s.shift_right(weights, shift), s.splat_int(0x0f0f_0f0f));
-            }
-            for t in 0..T {
-                dots[p][t] = s.dot4(dots[p][t], weights, x[t].fours[four]);
+            weights[p] = cast(codes[p][four * BITS / 8]);
+            if BITS == 4 {
+                let nibbles = s.shift_right(weights[p], four as i32 % 2 * 4);
+                weights[p] = s.and(nibbles, s.splat_int(0x0f0f_0f0f));
             }
         }
-    }
-    for p in 0..P {
-        for t in 0..T {
-            dots[p][t] = s.dot4_total(dots[p][t], plane);
+        unrolled!(t in T => for p in 0..P {
+            dots[p][t] = match BITS {
+                4 => s.dot4_nibbles(dots[p][t], weights[p], x[t].fours[four]),
+                _ => s.dot4(dots[p][t], weights[p], x[t].fours[four]),
+            };
+        });
+    });
+    if BITS == 4 {
+        for p in 0..P {
+            for t in 0..T {
+                dots[p][t] = s.nibble_total(dots[p][t]);
+            }
         }
     }
     dots

@@ -1,4 +1,4 @@
-use std::arch::x86_64::*;
+use std::arch::{asm, x86_64::*};
 
 use bytemuck::cast;
 
@@ -23,6 +23,18 @@ macro_rules! halves {
     };
 }
 
+/// Keeps a running sum in a register and its additions in order. The compiler would otherwise regroup
+/// them into trees, which spill and halve the speed.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn pinned([mut low, mut high]: I) -> I {
+    // SAFETY: it holds no instruction.
+    unsafe {
+        asm!("/* {0} {1} */", inout(ymm_reg) low, inout(ymm_reg) high, options(nostack, preserves_flags))
+    };
+    [low, high]
+}
+
 type F = [__m256; 2];
 type I = [__m256i; 2];
 
@@ -31,8 +43,7 @@ impl Simd for Avx2 {
     type I = I;
 
     const ROOMY: bool = false;
-    // `maddubs` saturates at 16 bits, which eight rounds of nibbles just fit in: 8 × 2 × 15 × 127.
-    const DOTS_BYTES: bool = false;
+    const NARROW_PAIRS: bool = true;
 
     #[inline(always)]
     fn enable<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -67,13 +78,19 @@ impl Simd for Avx2 {
         fn widen_f16(values: [u16; LANES]) -> F = halves!(_mm256_cvtph_ps(cast::<_, [__m128i; 2]>(values)));
 
         fn dot4(sum: I, weights: I, x: i32) -> I = {
-            let products = halves!(_mm256_maddubs_epi16(weights, [_mm256_set1_epi32(x); 2]));
-            halves!(_mm256_add_epi16(sum, products))
+            let pairs = halves!(_mm256_maddubs_epi16(weights, [_mm256_set1_epi32(x); 2]));
+            let fours = halves!(_mm256_madd_epi16(pairs, [_mm256_set1_epi16(1); 2]));
+            pinned(halves!(_mm256_add_epi32(sum, fours)))
         };
-        fn dot4_total(sum: I, shift: i32) -> I = halves!(_mm256_madd_epi16(sum, [_mm256_set1_epi16(1 << shift); 2]));
+        // Eight rounds just fit in 16 bits: 8 × 2 × 15 × 127.
+        fn dot4_nibbles(sum: I, weights: I, x: i32) -> I = {
+            let pairs = halves!(_mm256_maddubs_epi16(weights, [_mm256_set1_epi32(x); 2]));
+            pinned(halves!(_mm256_add_epi16(sum, pairs)))
+        };
+        fn nibble_total(sum: I) -> I = halves!(_mm256_madd_epi16(sum, [_mm256_set1_epi16(1); 2]));
         fn dot2(sum: I, weights: I, x: i32) -> I = {
             let products = halves!(_mm256_madd_epi16(weights, [_mm256_set1_epi32(x); 2]));
-            halves!(_mm256_add_epi32(sum, products))
+            pinned(halves!(_mm256_add_epi32(sum, products)))
         };
 
         fn prefetch(address: *const u8) = _mm_prefetch::<_MM_HINT_T0>(address.cast());

@@ -28,7 +28,7 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
     type I = I;
 
     const ROOMY: bool = true;
-    const DOTS_BYTES: bool = true;
+    const NARROW_PAIRS: bool = false;
 
     #[inline(always)]
     fn enable<R>(self, kernel: impl FnOnce() -> R) -> R {

@@ -19,8 +19,8 @@ pub trait Simd: Copy + Send + Sync {
 
     /// Whether there are 32 full-width registers, which pay for larger tiles.
     const ROOMY: bool;
-    /// Whether [`Simd::dot4`] takes whole bytes as weights, and not only values below 16.
-    const DOTS_BYTES: bool;
+    /// Whether products of bytes are added in pairs that have to fit in 16 bits.
+    const NARROW_PAIRS: bool;
 
     /// Calls `kernel` with these instructions enabled. Only what is inlined into it gets them.
     fn enable<R>(self, kernel: impl FnOnce() -> R) -> R;
@@ -51,14 +51,20 @@ pub trait Simd: Copy + Send + Sync {
     fn widen_u16(self, values: [u16; LANES]) -> Self::I;
     fn widen_f16(self, values: [u16; LANES]) -> Self::F;
 
-    /// Adds each lane's four unsigned bytes times the four signed bytes of `x`. The sum has a form of
-    /// its own, good for eight calls, which [`Simd::dot4_total`] reads.
+    /// Adds each lane's four unsigned bytes times the four signed bytes of `x`. With
+    /// [`Simd::NARROW_PAIRS`], each pair of `x` must add up to no more than 128 in size.
     fn dot4(self, sum: Self::I, weights: Self::I, x: i32) -> Self::I;
 
-    /// A sum from [`Simd::dot4`], times `2^shift`.
+    /// The same for weights below 16, with any `x`. The sum has a form of its own, good for eight
+    /// calls, which [`Simd::nibble_total`] reads.
     #[inline(always)]
-    fn dot4_total(self, sum: Self::I, shift: i32) -> Self::I {
-        self.shift_left(sum, shift)
+    fn dot4_nibbles(self, sum: Self::I, weights: Self::I, x: i32) -> Self::I {
+        self.dot4(sum, weights, x)
+    }
+
+    #[inline(always)]
+    fn nibble_total(self, sum: Self::I) -> Self::I {
+        sum
     }
 
     /// Adds each lane's two `i16` times the two of `x`.
@@ -178,6 +184,21 @@ macro_rules! vectorized {
     };
 }
 pub(crate) use vectorized;
+
+/// A loop of up to eight rounds that is always unrolled, so that arrays it indexes stay in registers.
+macro_rules! unrolled {
+    ($index:ident in $count:expr => $body:expr) => {
+        const { assert!($count <= 8) };
+        unrolled!($index, $count, $body, 0 1 2 3 4 5 6 7)
+    };
+    ($index:ident, $count:expr, $body:expr, $($round:literal)*) => {$(
+        if const { $round < $count } {
+            let $index: usize = $round % $count;
+            $body;
+        }
+    )*};
+}
+pub(crate) use unrolled;
 
 /// Defines methods of [`Simd`] whose bodies call its intrinsics.
 #[cfg(target_arch = "x86_64")]

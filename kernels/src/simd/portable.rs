@@ -32,7 +32,7 @@ impl Simd for Portable {
 
     const ROOMY: bool = false;
     // As on AVX2: sums of 16 bits are twice as many to a register.
-    const DOTS_BYTES: bool = false;
+    const NARROW_PAIRS: bool = true;
 
     #[inline(always)]
     fn enable<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -69,16 +69,22 @@ impl Simd for Portable {
         fn widen_u16(values: [u16; LANES]) -> I = values[i].into();
         fn widen_f16(values: [u16; LANES]) -> F = f16::from_bits(values[i]).to_f32_const();
 
-        fn dot4_total(sum: I, shift: i32) -> I = (low(sum[i]) + high(sum[i])) << shift;
+        fn nibble_total(sum: I) -> I = low(sum[i]) + high(sum[i]);
         fn dot2(sum: I, weights: I, x: i32) -> I =
             sum[i].wrapping_add(low(weights[i]) * low(x)).wrapping_add(high(weights[i]) * high(x));
     }
 
     #[inline(always)]
     fn dot4(self, sum: I, weights: I, x: i32) -> I {
+        self.add_int(sum, self.nibble_total(self.dot4_nibbles([0; LANES], weights, x)))
+    }
+
+    #[inline(always)]
+    fn dot4_nibbles(self, sum: I, weights: I, x: i32) -> I {
         let [sum, weights, x]: [[i16; 2 * LANES]; 3] = cast([sum, weights, [x; LANES]]);
-        let pairs =
-            |i: usize| (weights[i] & 0xff) * (x[i] << 8 >> 8) + (weights[i] >> 8) * (x[i] >> 8);
+        let pairs = |i: usize| {
+            (weights[i] & 0xff) * (x[i] << 8 >> 8) + (weights[i] >> 8 & 0xff) * (x[i] >> 8)
+        };
         cast(from_fn::<i16, { 2 * LANES }, _>(|i| sum[i].wrapping_add(pairs(i))))
     }
 }

@@ -1,6 +1,7 @@
 use std::ops::Range;
 
-use kernels::{Cpu, Heads, KvStore, Rotation, Span};
+use kernels::{Cpu, Heads, PAGE, Rotation, Span};
+use memmap2::MmapMut;
 
 use crate::{cpus, relative_error, values};
 
@@ -15,17 +16,25 @@ fn width(heads: Heads) -> usize {
     (heads.query + 2 * heads.kv) * heads.size
 }
 
+fn empty(heads: Heads) -> MmapMut {
+    MmapMut::map_anon(TOKENS.div_ceil(PAGE) * heads.page_bytes()).unwrap()
+}
+
 fn run(
     cpu: &mut Cpu,
     heads: Heads,
-    store: &KvStore,
+    store: &mut [u8],
     qkv: &[f32],
     positions: Range<usize>,
 ) -> Vec<f32> {
     let mut out = vec![f32::NAN; positions.len() * heads.query * heads.size];
-    let span = Span { store, rows: 0..positions.len(), position: positions.start };
+    let mut span = Span {
+        pages: store.chunks_mut(heads.page_bytes()).collect(),
+        rows: 0..positions.len(),
+        position: positions.start,
+    };
     let rotation = Rotation::new(&frequencies(heads), positions.clone());
-    cpu.attention(heads, &rotation, &span, &qkv[positions.start * width(heads)..], &mut out);
+    cpu.attention(heads, &rotation, &mut span, &qkv[positions.start * width(heads)..], &mut out);
     out
 }
 
@@ -72,15 +81,15 @@ fn attention_matches_the_slow_one_however_it_is_split() {
             values(1, TOKENS * width(heads)).iter().map(|value| value * spread).collect();
         let want = slow(heads, &qkv);
         for ((isa, mut cpu), (_, mut single)) in cpus(3).zip(cpus(1)) {
-            let whole = run(&mut cpu, heads, &KvStore::new(kv), &qkv, 0..TOKENS);
+            let whole = run(&mut cpu, heads, &mut empty(heads), &qkv, 0..TOKENS);
             let error = relative_error(&whole, &want);
             assert!(error < 0.0005, "{isa} {heads:?}: {error}");
             for chunk in [1, 2, 7, 100] {
-                let store = KvStore::new(kv);
+                let mut store = empty(heads);
                 let chunks =
                     (0..TOKENS).step_by(chunk).map(|start| start..TOKENS.min(start + chunk));
                 let split: Vec<f32> =
-                    chunks.flat_map(|at| run(&mut single, heads, &store, &qkv, at)).collect();
+                    chunks.flat_map(|at| run(&mut single, heads, &mut store, &qkv, at)).collect();
                 assert!(split == whole, "{isa} {heads:?}, chunks of {chunk}");
             }
         }
@@ -92,12 +101,12 @@ fn positions_that_were_rolled_back_leave_no_trace() {
     let heads = Heads { query: 2, kv: 1, size: 32 };
     let qkv = values(2, 300 * width(heads));
     for (isa, mut cpu) in cpus(2) {
-        let store = KvStore::new(1);
-        let want = run(&mut cpu, heads, &store, &qkv, 0..300).split_off(21 * 64);
-        let spoilt = run(&mut cpu, heads, &store, &vec![f32::NAN; qkv.len()], 21..300);
+        let mut store = empty(heads);
+        let want = run(&mut cpu, heads, &mut store, &qkv, 0..300).split_off(21 * 64);
+        let spoilt = run(&mut cpu, heads, &mut store, &vec![f32::NAN; qkv.len()], 21..300);
         assert!(spoilt.iter().all(|value| value.is_nan()), "{isa}");
         let again: Vec<f32> =
-            (21..300).flat_map(|at| run(&mut cpu, heads, &store, &qkv, at..at + 1)).collect();
+            (21..300).flat_map(|at| run(&mut cpu, heads, &mut store, &qkv, at..at + 1)).collect();
         assert!(again == want, "{isa}");
     }
 }
@@ -108,7 +117,7 @@ fn equal_weights_on_huge_values_do_not_overflow() {
     let row = [[0.0; 16], [1e6; 16], [-1e6; 16]];
     for (isa, mut cpu) in cpus(1) {
         let got =
-            run(&mut cpu, heads, &KvStore::new(1), &row.as_flattened().repeat(TOKENS), 0..TOKENS);
+            run(&mut cpu, heads, &mut empty(heads), &row.as_flattened().repeat(TOKENS), 0..TOKENS);
         assert!(relative_error(&got, &vec![-1e6; got.len()]) < 1e-3, "{isa}");
     }
 }

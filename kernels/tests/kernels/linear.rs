@@ -142,7 +142,7 @@ fn a_fused_layer_matches_the_slow_one_and_each_token_its_own_run() {
                     || (isa == "avx512-bf16" && format == Format::Float(Float::Bf16));
                 let error = relative_error(&got, &want);
                 assert!(
-                    error < if rounds_inputs { 0.01 } else { 1e-5 },
+                    error < if rounds_inputs { 0.015 } else { 1e-5 },
                     "{isa} {layout:?}: {error}"
                 );
                 for tokens in [0, 1, 2, 3, 4, 6] {

@@ -5,18 +5,20 @@
 
 mod packed;
 mod packed_cache;
+mod pages;
 mod pass;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use kernels::{Cpu, KvStore};
+use kernels::Cpu;
 use mlx_bridge::{Array, Dtype, try_kernel};
 pub use packed_cache::forget_packed_weights;
 
 use self::{
     packed::PackedWeights,
-    pass::{Pass, Workspace},
+    pages::{Pages, SharedPages},
+    pass::{Pass, Sequence, Workspace},
 };
 use super::{Backend, Batch, Cache, Draw, Feed, LoadOptions, LoadWatcher, NO_TOKEN, StepOptions};
 use crate::{
@@ -42,8 +44,7 @@ impl Shared {
 }
 
 impl Backend for CpuBackend {
-    // The kernels write to it in place, in the order in which steps were scheduled.
-    type Kv = Arc<KvStore>;
+    type Kv = SharedPages;
 
     const PREFILL_CHUNK: usize = 128;
     const FAILURE_SPARES_CACHE: bool = true;
@@ -67,12 +68,11 @@ impl Backend for CpuBackend {
     }
 
     fn new_cache(&self) -> Cache<Self::Kv> {
-        Cache::new(self.graph().layers, || Arc::new(KvStore::new(self.graph().heads.kv)))
+        Cache::new(self.graph().layers, SharedPages::default())
     }
 
     fn bytes_outside_mlx(&self, positions: usize) -> usize {
-        let Graph { layers, heads, .. } = *self.graph();
-        self.0.weights.bytes() + layers * heads.kv * KvStore::bytes(heads.size, positions)
+        self.0.weights.bytes() + Pages::bytes(self.graph(), positions)
     }
 
     fn forward(
@@ -81,18 +81,20 @@ impl Backend for CpuBackend {
         options: &StepOptions<'_>,
     ) -> mlx_bridge::Result<Array> {
         let Batch { tokens, rows, wanted } = Batch::of(feeds)?;
-        let positions = feeds.iter().map(|feed| feed.cache.checkpoint().position()).collect();
-        let mut stores = Vec::with_capacity(self.graph().layers * feeds.len());
+        let sequence = |(feed, rows): (&Feed<'_, Self>, _)| Sequence {
+            rows,
+            position: feed.cache.checkpoint().position(),
+            pages: feed.cache.kv.clone(),
+        };
+        let sequences = feeds.iter().zip(rows).map(sequence).collect();
         for layer in 0..self.graph().layers {
-            stores.extend(
-                feeds
-                    .iter_mut()
-                    .map(|feed| Arc::clone(feed.cache.append(layer, feed.tokens.rows()).1)),
-            );
+            for feed in &mut *feeds {
+                feed.cache.append(layer, feed.tokens.rows());
+            }
             options.layer_built(layer)?;
         }
         let shape = [wanted.len(), self.graph().vocabulary];
-        let pass = Pass { rows, positions, stores, wanted, interrupt: options.interrupt.clone() };
+        let pass = Pass { sequences, wanted, interrupt: options.interrupt.clone() };
         self.primitive(&[&tokens], &shape, Dtype::Float32, move |shared, inputs, logits| {
             pass.run(
                 &shared.graph,
@@ -100,7 +102,7 @@ impl Backend for CpuBackend {
                 &mut shared.workspace(),
                 cast_slice(inputs[0]),
                 cast_slice_mut(logits),
-            );
+            )
         })
     }
 
@@ -122,6 +124,7 @@ impl Backend for CpuBackend {
                     .map_or(&[][..], |ids| cast_slice(ids));
                 *token = cpu.sample(&sampler, position, recent, logits).unwrap_or(NO_TOKEN);
             }
+            Ok(())
         })
     }
 }
@@ -132,12 +135,11 @@ impl CpuBackend {
         inputs: &[&Array],
         shape: &[usize],
         dtype: Dtype,
-        work: impl FnOnce(&Shared, &[&[u8]], &mut [u8]) + Send + 'static,
+        work: impl FnOnce(&Shared, &[&[u8]], &mut [u8]) -> mlx_bridge::Result<()> + Send + 'static,
     ) -> mlx_bridge::Result<Array> {
         let shared = Arc::clone(&self.0);
         try_kernel(inputs, shape, dtype, move |inputs, output| {
-            panics::quietly(|| work(&shared, inputs, output));
-            Ok(())
+            panics::quietly(|| work(&shared, inputs, output))
         })
     }
 }

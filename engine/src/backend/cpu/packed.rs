@@ -8,7 +8,7 @@ use std::{
 };
 
 use kernels::{Cpu, Layout, Linear};
-use memmap2::{Mmap, MmapMut};
+use memmap2::Mmap;
 use protocol::{Failure, FailureKind};
 
 use super::packed_cache::Entry;
@@ -71,15 +71,14 @@ impl PackedWeights {
                 "Close other programs, or use fewer bits or a smaller model.",
             )
         };
-        let mut memory = MmapMut::map_anon(bytes).map_err(no_memory)?;
-        platform::prefer_huge_pages(&memory);
+        let mut memory = platform::large_memory(bytes).map_err(no_memory)?;
         for (matrix, Placed { place, .. }) in blueprint.matrices.iter().zip(&matrices) {
             watcher.progress(place.start as f32 / bytes as f32)?;
             let sources: Vec<_> = matrix.parts.iter().map(Weight::source).collect();
             cpu.pack(&matrix.layout, &sources, &mut memory[place.clone()]);
             matrix.parts.iter().for_each(Weight::release);
         }
-        if let Some(Err(error)) = entry.map(|entry| entry.store(&memory)) {
+        if let Some(Err(error)) = entry.map(|entry| entry.store(&memory[..bytes])) {
             watcher.note(format!("the packed weights were not cached: {error}"));
         }
         Ok(Self { memory: memory.make_read_only().map_err(no_memory)?, matrices })

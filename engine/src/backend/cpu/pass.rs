@@ -9,9 +9,9 @@ use std::{
     },
 };
 
-use kernels::{Cpu, KvStore, Linear, Norm, Rotation, Span, reuse};
+use kernels::{Cpu, Linear, Norm, Rotation, Span, reuse};
 
-use super::packed::PackedWeights;
+use super::{packed::PackedWeights, pages::SharedPages};
 use crate::model::{Graph, Op};
 
 pub struct Workspace {
@@ -25,12 +25,21 @@ impl Workspace {
     }
 }
 
+pub struct Sequence {
+    pub rows: Range<usize>,
+    /// Of the first row.
+    pub position: usize,
+    pub pages: SharedPages,
+}
+
+impl Sequence {
+    fn positions(&self) -> Range<usize> {
+        self.position..self.position + self.rows.len()
+    }
+}
+
 pub struct Pass {
-    /// Each sequence's rows, and the position of the first.
-    pub rows: Vec<Range<usize>>,
-    pub positions: Vec<usize>,
-    /// `[layer][sequence]`
-    pub stores: Vec<Arc<KvStore>>,
+    pub sequences: Vec<Sequence>,
     pub wanted: Vec<u32>,
     pub interrupt: Option<Arc<AtomicBool>>,
 }
@@ -61,9 +70,14 @@ impl Pass {
         space: &mut Workspace,
         tokens: &[u32],
         logits: &mut [f32],
-    ) {
-        let sequences = || self.rows.iter().zip(&self.positions);
-        let positions = sequences().flat_map(|(rows, &first)| first..first + rows.len());
+    ) -> mlx_bridge::Result<()> {
+        for sequence in &self.sequences {
+            let grown = sequence.pages.lock().resize(graph, sequence.positions().end);
+            grown.map_err(|error| {
+                mlx_bridge::Error::new(format!("out of memory for the KV cache: {error}"))
+            })?;
+        }
+        let positions = self.sequences.iter().flat_map(Sequence::positions);
         let rotation = Rotation::new(&graph.inverse_frequencies, positions);
         let mut last_use = vec![0; graph.ops.len()];
         for (index, op) in graph.ops.iter().enumerate() {
@@ -73,7 +87,7 @@ impl Pass {
         let mut values: Vec<Activations> = Vec::with_capacity(graph.ops.len());
         for (index, &op) in graph.ops.iter().enumerate() {
             if self.interrupt.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
-                return;
+                return Ok(());
             }
             let mut out = Activations {
                 buffer: space.spare_buffers.pop().unwrap_or_default(),
@@ -106,14 +120,17 @@ impl Pass {
                 }
                 Op::Attention { layer, qkv } => {
                     let out = out.shaped(tokens.len(), graph.heads.query * graph.heads.size);
-                    for ((rows, &position), store) in
-                        sequences().zip(&self.stores[layer * self.rows.len()..])
-                    {
-                        let span = Span { store, rows: rows.clone(), position };
+                    for Sequence { rows, position, pages } in &self.sequences {
+                        let mut pages = pages.lock();
+                        let mut span = Span {
+                            pages: pages.of_layer(graph, layer),
+                            rows: rows.clone(),
+                            position: *position,
+                        };
                         space.cpu.attention(
                             graph.heads,
                             &rotation,
-                            &span,
+                            &mut span,
                             values[qkv].values(),
                             out,
                         );
@@ -141,5 +158,6 @@ impl Pass {
             logits.copy_from_slice(last.values());
             space.spare_buffers.push(last.buffer);
         }
+        Ok(())
     }
 }

@@ -22,7 +22,7 @@ pub struct PortableBackend {
 }
 
 impl Backend for PortableBackend {
-    type Kv = Kv;
+    type Kv = Vec<Kv>;
 
     const PREFILL_CHUNK: usize = 512;
     // Each update makes a new array out of the old one's buffer.
@@ -61,8 +61,8 @@ impl Backend for PortableBackend {
         &self.graph
     }
 
-    fn new_cache(&self) -> Cache<Kv> {
-        Cache::new(self.graph.layers, Kv::default)
+    fn new_cache(&self) -> Cache<Self::Kv> {
+        Cache::new(self.graph.layers, (0..self.graph.layers).map(|_| Kv::default()).collect())
     }
 
     fn bytes_outside_mlx(&self, _: usize) -> usize {
@@ -94,7 +94,8 @@ impl Backend for PortableBackend {
                 Op::Attention { layer, qkv } => {
                     let mut attended = Vec::new();
                     for (feed, rows) in feeds.iter_mut().zip(&batch.rows) {
-                        let (position, kv) = feed.cache.append(layer, rows.len());
+                        let position = feed.cache.append(layer, rows.len());
+                        let kv = &mut feed.cache.kv[layer];
                         let qkv = values[qkv].try_slice(0, rows.clone())?;
                         attended.push(kv.attend(
                             self.graph.heads,
