@@ -13,9 +13,11 @@ use std::{
 use jiff::Timestamp;
 use protocol::{Event, FinishReason, ModelInfo, Part, Request, RequestId};
 
-use crate::{Attachment, ChatId, Ending, Message, MessageId, Reply, message::now};
-
-const TITLE_CHARS: usize = 60;
+use crate::{
+    Attachment, ChatId, Ending, Message, MessageId, Reply,
+    message::now,
+    text::{one_line, title_from},
+};
 
 #[derive(Debug)]
 pub struct Chat {
@@ -390,26 +392,5 @@ impl Chat {
             edits,
             lost: self.lost.clone(),
         })
-    }
-}
-
-pub(crate) fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty())
-}
-
-pub(crate) fn one_line(text: &str) -> String {
-    words(text).collect::<Vec<_>>().join(" ")
-}
-
-fn title_from(text: &str) -> String {
-    use unicode_segmentation::UnicodeSegmentation;
-    let text = text.trim_start();
-    let start = one_line(&text[..text.floor_char_boundary(4096)]);
-    match start.grapheme_indices(true).nth(TITLE_CHARS) {
-        Some((end, _)) => {
-            let word_end = start[..end].rfind(' ').filter(|&space| space > end / 2);
-            format!("{}…", &start[..word_end.unwrap_or(end)])
-        }
-        None => start,
     }
 }

@@ -14,6 +14,7 @@ mod library;
 mod message;
 mod search;
 mod store;
+mod text;
 mod turns;
 
 pub use chat::Chat;

@@ -9,7 +9,7 @@ use std::{collections::HashSet, ops::Range};
 use caseless::Caseless;
 use unicode_normalization::UnicodeNormalization;
 
-use crate::chat::words;
+use crate::text::words;
 
 const LONGEST_RUN: usize = 4;
 /// More runs would cost more to look up than the messages that they rule out.

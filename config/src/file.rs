@@ -1,10 +1,17 @@
 //! Reads `config.toml` into checked values.
 
-use std::{collections::BTreeMap, fs, io, ops::Range, path::Path};
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    ops::Range,
+    path::{Path, PathBuf},
+};
 
 use toml_edit::{Document, Item, TableLike};
 
-use crate::{Problem, SETTINGS, Scope, Severity, UnknownKey, Value, value::strings};
+use crate::{
+    Problem, SETTINGS, Scope, Setting, Severity, UnknownKey, Value, expand_tilde, value::strings,
+};
 
 /// One line under `[keys]`. The chat screen knows which commands and keys exist.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,10 +25,26 @@ pub struct KeyBinding {
 /// A setting's key, and whose it is.
 pub(crate) type Slot = (Scope, &'static str);
 
+pub(crate) fn slot(scope: &Scope, setting: &Setting) -> Slot {
+    match scope {
+        Scope::AllModels => (Scope::AllModels, setting.key),
+        Scope::Model(name) => (model_scope(name), setting.key),
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Contents {
     pub values: BTreeMap<Slot, Value>,
     pub keys: Vec<KeyBinding>,
+    /// How each model's section spells its name.
+    pub spellings: BTreeMap<Scope, String>,
+}
+
+/// The same for every spelling of one model: `~/m/` and `/home/me/m`, or a hub id in any case.
+pub(crate) fn model_scope(name: &str) -> Scope {
+    let path: PathBuf = expand_tilde(Path::new(name)).components().collect();
+    let name = path.to_string_lossy();
+    Scope::Model(if path.is_absolute() { name.into_owned() } else { name.to_lowercase() })
 }
 
 #[derive(Default)]
@@ -49,8 +72,13 @@ pub(crate) fn parse_toml<'a>(path: &Path, text: &'a str) -> Result<Document<&'a 
     Document::parse(text).map_err(|error| {
         let line = error.span().map(|span| line_at(text, span.start));
         let source = line.and_then(|line| text.lines().nth(line - 1)).unwrap_or("");
-        let source: String = source.trim().chars().take(60).collect();
-        let message = format!("`{}` is not valid TOML: {}", source, error.message());
+        let hint = match source {
+            _ if source.contains('\r') => "; save the file with LF or CRLF line endings",
+            _ if source.contains('\u{a0}') => "; the line has a no-break space, so retype it",
+            _ => "",
+        };
+        let source: String = source.trim().chars().take_while(|&c| c != '\r').take(60).collect();
+        let message = format!("`{source}` is not valid TOML: {}{hint}", error.message());
         Problem::in_file(Severity::Error, path, line, message)
     })
 }
@@ -108,7 +136,7 @@ impl Reader<'_> {
             let message = format!("`{key}` is for all models, and is ignored in a model's section");
             return self.report(Severity::Warning, span, message);
         }
-        let slot = (scope.clone(), setting.key);
+        let slot = slot(scope, setting);
         match item.as_value().and_then(|value| setting.kind.read(value)) {
             Some(value) => drop(self.parsed.contents.values.insert(slot, value)),
             None => {
@@ -122,7 +150,10 @@ impl Reader<'_> {
     fn models(&mut self, models: &dyn TableLike) {
         for (name, item, span) in entries(models) {
             match item.as_table_like() {
-                Some(table) => self.settings(table, &Scope::Model(name.into()), ""),
+                Some(table) => {
+                    self.parsed.contents.spellings.insert(model_scope(name), name.into());
+                    self.settings(table, &Scope::Model(name.into()), "");
+                }
                 None => {
                     let message = format!(r#"`{name}` needs a model: put it under [models."ID"]"#);
                     self.report(Severity::Warning, span, message);

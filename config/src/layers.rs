@@ -8,7 +8,7 @@ use std::{
 use crate::{
     InvalidValue, KeyBinding, Kind, Paths, Problem, SETTINGS, SaveError, Setting, Severity, Value,
     default_file,
-    file::{self, Contents, Slot},
+    file::{self, Contents, Slot, model_scope, slot},
     save,
     table::DISABLE_COMPILE,
 };
@@ -159,7 +159,7 @@ impl Config {
 
     pub fn get(&self, setting: &Setting, model: Option<&str>) -> Resolved {
         let key = setting.key;
-        let own = model.map(|model| ((Scope::Model(model.into()), key), Source::ModelSection));
+        let own = model.map(|model| ((model_scope(model), key), Source::ModelSection));
         let slots: Vec<_> =
             own.into_iter().chain([((Scope::AllModels, key), Source::Config)]).collect();
         let saved =
@@ -187,21 +187,23 @@ impl Config {
     /// Checks a typed value, saves it and puts it in force. On an error nothing has changed.
     pub fn set(&mut self, setting: &Setting, scope: &Scope, text: &str) -> Result<(), SaveError> {
         self.save(setting, scope, Some(&setting.parse(text)?.to_toml()))?;
-        self.edited.insert((scope.clone(), setting.key));
+        self.edited.insert(slot(scope, setting));
         Ok(())
     }
 
     /// Removes a value from the file, so that the next layer shows.
     pub fn unset(&mut self, setting: &Setting, scope: &Scope) -> Result<(), SaveError> {
         self.save(setting, scope, None)?;
-        self.edited.remove(&(scope.clone(), setting.key));
+        self.edited.remove(&slot(scope, setting));
         Ok(())
     }
 
     fn save(&mut self, setting: &Setting, to: &Scope, toml: Option<&str>) -> Result<(), SaveError> {
         let mut key = match to {
             Scope::AllModels => Vec::new(),
-            Scope::Model(model) if setting.per_model => vec!["models", model],
+            Scope::Model(model) if setting.per_model => {
+                vec!["models", self.file.spellings.get(&model_scope(model)).unwrap_or(model)]
+            }
             Scope::Model(_) => return Err(SaveError::NotPerModel(setting.key)),
         };
         key.extend(setting.key.split('.'));

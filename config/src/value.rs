@@ -59,7 +59,7 @@ impl Kind {
             Self::Choice([]) => "nothing".into(),
             Self::Choice([others @ .., last]) => format!("{} or {last}", others.join(", ")),
             Self::Text => "text".into(),
-            Self::Path => "a path".into(),
+            Self::Path => "a name or a path".into(),
             Self::Paths => "a list of folders".into(),
         }
     }
@@ -81,7 +81,8 @@ impl Kind {
             Self::Size { min } => {
                 // A fraction of a byte is a forgotten unit.
                 let whole_bytes = word.parse::<u64>().is_ok() || word.parse::<f64>().is_err();
-                let bytes = word.parse::<ByteSize>().ok()?.as_u64();
+                let bytes =
+                    word.replace(char::is_whitespace, " ").parse::<ByteSize>().ok()?.as_u64();
                 (whole_bytes && (min..=MAX_SIZE).contains(&bytes)).then_some(Value::Size(bytes))
             }
             Self::Choice(choices) => {

@@ -97,8 +97,8 @@ fn question(words: &[String]) -> Result<Message> {
     }
     let limit = hub::size(MAX_INPUT_BYTES);
     ensure!(piped.len() as u64 <= MAX_INPUT_BYTES, "stdin holds more than {limit}");
-    let piped = String::from_utf8(piped).ok().filter(|text| !text.contains('\0'));
-    let piped = piped.context("stdin is not UTF-8 text")?;
+    let piped = String::from_utf8(piped).context("stdin is not UTF-8 text")?;
+    ensure!(!piped.contains('\0'), "stdin holds NUL bytes, so it is binary or UTF-16");
 
     let (typed, piped) = (words.join(" "), tui::file_text(&piped));
     let parts = [&*typed, piped.trim_end_matches('\n')];

@@ -1,9 +1,11 @@
 //! Each fault drill through `run --json`.
 
 use crate::{
-    COUNT, run,
+    run,
     support::{Home, Ran},
 };
+
+const COUNT: &str = "Count from one to fifty in words.";
 
 /// A drill, the cause that it must report, and whether the reply has started by then.
 const DRILLS: &[(&str, &str, bool)] = &[

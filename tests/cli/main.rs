@@ -17,9 +17,6 @@ use std::{io::Read, process::Command};
 use portable_pty::{CommandBuilder, PtySize, native_pty_system};
 use support::Home;
 
-/// A question with a long answer.
-const COUNT: &str = "Count from one to fifty in words.";
-
 /// `mlxchat run` on the test model, at temperature 0.
 fn run(home: &Home, arguments: &[&str]) -> Command {
     let mut command = home.command();

@@ -1,14 +1,15 @@
 use std::{
     fs,
     io::Read,
+    os::unix::process::CommandExt,
     process::{Child, Stdio},
 };
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::json;
 
 use crate::{
-    COUNT, on_terminal, run,
+    on_terminal, run,
     support::{self, Home, Ran},
 };
 
@@ -109,31 +110,35 @@ fn input_that_cannot_be_used_is_refused_with_the_cause() {
     let home = Home::warm();
     let piped = |input: &[u8]| Ran::with_stdin(&mut run(&home, &["--context", "64"]), input);
     piped(b"\xff\xfeh\0i\0").says(1, &["stdin is not UTF-8"]);
+    piped(b"h\0i\0").says(1, &["NUL bytes"]);
     piped(&vec![b'a'; 17_000_000]).says(1, &["more than 16.0 MB"]);
     piped("word ".repeat(100).as_bytes()).says(1, &["131 tokens", "holds 64", "Shorten"]);
 }
 
-fn streaming(home: &Home) -> Child {
-    let mut command = run(home, &["--repetition-penalty", "0.5", COUNT]);
-    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
-    child
+/// Starts a reply of near-random tokens, which goes on for thousands, and lets `stop` end it.
+fn stopped_by(stop: impl FnOnce(&mut Child)) -> Ran {
+    let home = Home::warm();
+    let mut command = home.command();
+    command.args(["run", "--temperature=5", "--min-p=0", "--seed=1", "Hi", "-m"]);
+    command.arg(support::model()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.process_group(0).spawn().unwrap();
+    assert!(child.stdout.as_mut().unwrap().read(&mut [0; 4096]).unwrap() > 0);
+    stop(&mut child);
+    let output = child.wait_with_output().unwrap();
+    let log = home.run(&["logs"]).ok();
+    assert!(log.contains("finished (cancelled)") && !log.contains("ERROR"), "{log}");
+    output.into()
 }
 
 #[test]
 fn ctrl_c_ends_the_line_and_exits_with_130() {
-    let home = Home::warm();
-    let child = streaming(&home);
-    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
-    let ran = Ran::from(child.wait_with_output().unwrap());
+    // To the whole group, as a terminal sends it.
+    let ran = stopped_by(|child| kill_process_group(Pid::from_child(child), Signal::INT).unwrap());
     assert!(ran.code == 130 && ran.stdout.ends_with('\n') && ran.stderr.is_empty(), "{ran:?}");
 }
 
 #[test]
 fn a_closed_pipe_ends_the_reply_quietly() {
-    let home = Home::warm();
-    let mut child = streaming(&home);
-    drop(child.stdout.take());
-    let ran = Ran::from(child.wait_with_output().unwrap());
+    let ran = stopped_by(|child| drop(child.stdout.take()));
     assert_eq!((ran.code, &*ran.stderr), (0, ""));
 }

@@ -17,10 +17,7 @@ use rusqlite::{Connection, Transaction, TransactionBehavior};
 
 pub use self::read::{Hit, Summary};
 use crate::{
-    Chat, ChatId, Error, ErrorKind,
-    chat::{Changes, one_line},
-    message::now,
-    search::Query,
+    Chat, ChatId, Error, ErrorKind, chat::Changes, message::now, search::Query, text::one_line,
 };
 
 /// After this long, a deletion that its app never made final is taken to be final.

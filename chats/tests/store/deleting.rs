@@ -29,9 +29,13 @@ fn a_deleted_chat_is_hidden_until_it_is_restored() {
 fn an_erased_chat_leaves_nothing_in_any_file() {
     let folder = Folder::new();
     let mut store = folder.store();
-    let kept = saved(&mut store, "stays", "here");
+    // FTS5 rewrites by itself once a tenth of its rows are deleted, which would prove nothing.
+    let mut kept = Chat::default();
+    for _ in 0..500 {
+        exchange(&mut kept, "stays", "here");
+    }
     let mut chat = Chat::default();
-    for _ in 0..60 {
+    for _ in 0..3 {
         exchange(&mut chat, "zqxjk 秘密の𠮷", "vwxyz");
         store.save(&mut chat).unwrap();
     }
@@ -41,6 +45,8 @@ fn an_erased_chat_leaves_nothing_in_any_file() {
     stream(&mut chat, id, "unfinished");
     chat.set_draft("drafted");
     store.save(&mut chat).unwrap();
+    store.save(&mut kept).unwrap();
+    folder.sql("INSERT INTO search_0 (search_0) VALUES ('optimize')");
     // The short ones are what the index holds.
     let traces = ["zqxj", "秘密", "𠮷", "unfinished", "drafted"];
     assert!(traces.iter().all(|trace| on_disk(&folder, trace)));

@@ -34,6 +34,17 @@ fn each_layer_outranks_the_next() {
 }
 
 #[test]
+fn a_models_section_is_found_however_its_name_is_spelt() {
+    let folder = std::env::home_dir().unwrap().join("m").display().to_string();
+    for (written, name) in [("org/tiny-1b", "Org/Tiny-1B"), ("~/m/", &folder)] {
+        let home = Home::with(&format!("[models.'{written}']\nbits = 4\n"));
+        assert_eq!(shown(&home.load(), "bits", Some(name)), ("4".into(), Source::ModelSection));
+        home.load().set(setting("bits"), &model(name), "16").unwrap();
+        assert_eq!(home.read(), format!("[models.'{written}']\nbits = 16\n"));
+    }
+}
+
+#[test]
 fn a_request_carries_its_models_settings() {
     let home = Home::with(
         "system = 'All'\nbits = 4\n[sampling]\ntop_k = 3\ntemperature = 1\nmax_tokens = 9\n\
@@ -126,6 +137,7 @@ fn sizes_are_read_as_people_write_them() {
         ("2GiB", 2 << 30),
         (" 1.5 gb ", 1_500_000_000),
         ("64k", 64_000),
+        ("1\u{a0}MB", 1_000_000),
         ("0", 0),
         ("1025", 1025),
     ] {

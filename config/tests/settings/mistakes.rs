@@ -77,6 +77,15 @@ fn the_last_good_values_stay_in_force_even_at_the_next_launch() {
 }
 
 #[test]
+fn an_invisible_cause_is_named() {
+    for (text, cause) in [("# a\rbits = 4\r", "line endings"), ("bits =\u{a0}4", "no-break space")]
+    {
+        let complaints = problems(&Home::with(text).load());
+        assert!(complaints[0].contains(cause), "{complaints:?}");
+    }
+}
+
+#[test]
 fn key_bindings_come_with_their_lines() {
     let config = Home::with("[keys]\nnew = 'ctrl-t'\n\nretry = ['f5', 'f6']\nhelp = []").load();
     let bindings: Vec<_> =
