@@ -19,4 +19,4 @@ mod tuning;
 
 pub use backend::cpu::forget_packed_weights;
 pub use error::{Error, Result};
-pub use host::{RUNNER_ARGUMENT, run_runner, start};
+pub use host::{RUNNER_ARGUMENT, run_runner, start, start_with_runner};

@@ -8,6 +8,7 @@ mod supervisor;
 
 use std::{
     env, io,
+    path::{Path, PathBuf},
     sync::mpsc::{self, Sender},
     thread,
 };
@@ -17,6 +18,7 @@ pub use relay::run_runner;
 
 use self::{runner::Runner, supervisor::Supervisor};
 use crate::{
+    platform,
     thread::{EngineThread, Report},
     tuning,
 };
@@ -29,20 +31,30 @@ pub const RUNNER_ARGUMENT: &str = "--as-runner";
 ///
 /// In process, the knobs go into this process's environment, so no other thread may be running yet.
 pub fn start(hosting: Hosting, settings: EngineSettings) -> io::Result<Handle> {
-    if hosting == Hosting::InProcess {
-        for (name, value) in tuning::environment(&settings).collect::<Vec<_>>() {
-            // SAFETY: no other thread exists to read the environment.
-            unsafe {
-                match value {
-                    Some(value) => env::set_var(name, value),
-                    None => env::remove_var(name),
-                }
+    if hosting == Hosting::Runner {
+        return start_with_runner(&platform::own_program()?, settings);
+    }
+    for (name, value) in tuning::environment(&settings).collect::<Vec<_>>() {
+        // SAFETY: no other thread exists to read the environment.
+        unsafe {
+            match value {
+                Some(value) => env::set_var(name, value),
+                None => env::remove_var(name),
             }
         }
     }
+    supervise(None, settings)
+}
+
+/// For a program other than mlxchat itself, which names the mlxchat binary that is to be its runner.
+pub fn start_with_runner(program: &Path, settings: EngineSettings) -> io::Result<Handle> {
+    supervise(Some(program.to_owned()), settings)
+}
+
+fn supervise(runner: Option<PathBuf>, settings: EngineSettings) -> io::Result<Handle> {
     let (mailbox, mail) = mpsc::channel();
     let (sender, events) = tokio::sync::mpsc::unbounded_channel();
-    let supervisor = Supervisor::new(hosting, settings, mailbox.clone(), sender);
+    let supervisor = Supervisor::new(runner, settings, mailbox.clone(), sender);
     thread::Builder::new().name("supervisor".into()).spawn(move || supervisor.serve(&mail))?;
     let front = FrontEnd(mailbox);
     Ok(Handle { commands: Commands::new(move |command| front.send(command)), events })
@@ -78,18 +90,18 @@ enum Host {
 
 impl Host {
     fn start(
-        hosting: Hosting,
+        runner: Option<&Path>,
         settings: &EngineSettings,
         serial: u64,
         mailbox: &Sender<Mail>,
     ) -> Result<Self, Failure> {
         let line = HostLine { serial, mailbox: mailbox.clone() };
-        let host = match hosting {
-            Hosting::Runner => Runner::spawn(settings, line).map(Self::Runner),
-            Hosting::InProcess => {
-                EngineThread::spawn(hosting, settings.clone(), move |report| line.report(report))
-                    .map(Self::InProcess)
-            }
+        let host = match runner {
+            Some(program) => Runner::spawn(program, settings, line).map(Self::Runner),
+            None => EngineThread::spawn(Hosting::InProcess, settings.clone(), move |report| {
+                line.report(report)
+            })
+            .map(Self::InProcess),
         };
         host.map_err(|error| {
             let advice = "The system may be short of memory or processes.";

@@ -26,16 +26,15 @@ pub fn read_messages<T: DeserializeOwned>(pipe: impl BufRead) -> impl Iterator<I
 /// The whole life of a runner process.
 pub fn run_runner() -> ExitCode {
     platform::become_runner();
+    for signal in [libc::SIGSEGV, libc::SIGBUS] {
+        // Rust's handler would swallow the first one that another process sends.
+        // SAFETY: the default action runs no code of ours.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
     match relay() {
-        // The app is gone, and the engine may be stuck. Nothing here is worth a cleanup.
-        Ok(engine) => {
-            let _ = rustix::process::kill_process(
-                rustix::process::getpid(),
-                rustix::process::Signal::KILL,
-            );
-            drop(engine);
-            ExitCode::SUCCESS
-        }
+        // The app is gone and the engine may be stuck, so nothing waits for it.
+        // SAFETY: it only ends the process.
+        Ok(_engine) => unsafe { libc::_exit(0) },
         Err(error) => {
             eprintln!("the runner could not start: {error}");
             ExitCode::FAILURE

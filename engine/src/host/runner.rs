@@ -4,6 +4,7 @@ use std::{
     collections::VecDeque,
     io::{self, BufRead, BufReader, Read},
     os::unix::process::{CommandExt, ExitStatusExt},
+    path::Path,
     process::{self, Child, ExitStatus},
     sync::mpsc::{self, Sender},
     thread::{self, JoinHandle},
@@ -16,7 +17,7 @@ use super::{
     HostLine, RUNNER_ARGUMENT,
     relay::{read_messages, write_message},
 };
-use crate::{platform, tuning};
+use crate::tuning;
 
 const LAST_LINES: usize = 3;
 const LINE_BYTES: u64 = 400;
@@ -45,10 +46,10 @@ impl Drop for Process {
 
 impl Runner {
     /// On Linux the runner dies with the calling thread.
-    pub fn spawn(settings: &EngineSettings, line: HostLine) -> io::Result<Self> {
+    pub fn spawn(program: &Path, settings: &EngineSettings, line: HostLine) -> io::Result<Self> {
         let ((stdin, to_runner), (reports, stdout), (prints, stderr)) =
             (io::pipe()?, io::pipe()?, io::pipe()?);
-        let mut command = process::Command::new(platform::own_program()?);
+        let mut command = process::Command::new(program);
         // In a group of its own, the terminal's Ctrl+C and Ctrl+Z do not reach it.
         command
             .arg0("mlxchat")

@@ -4,13 +4,14 @@
 use std::{
     collections::VecDeque,
     mem,
+    path::PathBuf,
     sync::mpsc::{Receiver, RecvTimeoutError, Sender},
     time::{Duration, Instant},
 };
 
 use protocol::{
-    Applies, Command, EngineSettings, Event, Failure, FailureKind, FinishReason, Hosting,
-    ModelSpec, Request, RequestId, Stats,
+    Applies, Command, EngineSettings, Event, Failure, FailureKind, FinishReason, ModelSpec,
+    Request, RequestId, Stats,
 };
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -46,7 +47,8 @@ struct Running {
 }
 
 pub struct Supervisor {
-    hosting: Hosting,
+    /// The program that hosts the engine thread. Without one, this process does.
+    runner: Option<PathBuf>,
     settings: EngineSettings,
     mailbox: Sender<Mail>,
     events: UnboundedSender<Event>,
@@ -62,13 +64,13 @@ pub struct Supervisor {
 
 impl Supervisor {
     pub fn new(
-        hosting: Hosting,
+        runner: Option<PathBuf>,
         settings: EngineSettings,
         mailbox: Sender<Mail>,
         events: UnboundedSender<Event>,
     ) -> Self {
         Self {
-            hosting,
+            runner,
             settings,
             mailbox,
             events,
@@ -145,7 +147,7 @@ impl Supervisor {
         if let Some(running) = &mut self.running {
             running.host.send(command);
             // A thread cannot be killed.
-            if self.hosting == Hosting::Runner {
+            if self.runner.is_some() {
                 running.deadline.get_or_insert(Instant::now() + patience);
             }
         }
@@ -279,8 +281,7 @@ impl Supervisor {
     fn follow_settings(&mut self) {
         let Some(running) = &mut self.running else { return };
         let helps = |need| {
-            need == Applies::NewEngine
-                || (need == Applies::NewProcess && self.hosting == Hosting::Runner)
+            need == Applies::NewEngine || (need == Applies::NewProcess && self.runner.is_some())
         };
         if running.retiring
             || tuning::change_needs(&running.settings, &self.settings).into_iter().any(helps)
@@ -298,9 +299,9 @@ impl Supervisor {
 
     fn start_engine(&mut self) {
         self.serial += 1;
-        match Host::start(self.hosting, &self.settings, self.serial, &self.mailbox) {
+        match Host::start(self.runner.as_deref(), &self.settings, self.serial, &self.mailbox) {
             Ok(host) => {
-                tracing::info!(hosting = ?self.hosting, "engine started");
+                tracing::info!(in_process = self.runner.is_none(), "engine started");
                 self.running = Some(Running {
                     host,
                     settings: self.settings.clone(),

@@ -1,0 +1,10 @@
+//! The engine behind its channel, with the real binary as its runner and the real model.
+#![cfg(test)]
+
+mod client;
+mod faults;
+mod guard;
+mod settings;
+mod soak;
+#[path = "../support/mod.rs"]
+mod support;
