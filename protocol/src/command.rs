@@ -14,6 +14,9 @@ pub enum Command {
     Load(ModelSpec),
     /// Queues a request. Its model is loaded first if it is not the current one.
     Generate(Box<Request>),
+    /// Prefills what a request is likely to start with, while the engine has nothing else to do. It has
+    /// no events, its failures are only logged, and a later one or any other work replaces it.
+    ReadAhead(Box<Request>),
     /// Ends a queued or running request with [`crate::FinishReason::Cancelled`].
     Cancel(RequestId),
     /// Applies settings between replies, restarting the engine if one of them needs it.
@@ -67,7 +70,22 @@ pub struct Request {
     pub max_tokens: Option<usize>,
     /// Strings that end the reply and are left out of it.
     pub stop: Vec<String>,
+    pub draft: Draft,
+    /// Where the chat's KV cache is kept between launches. The engine creates the file and its folder,
+    /// both private, and bounds the folder's size. It holds the chat's tokens.
+    pub kv_file: Option<PathBuf>,
     pub fault: Option<Fault>,
+}
+
+/// Where guesses at the next tokens come from. They change a reply's speed and never its tokens.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Draft {
+    #[default]
+    None,
+    /// Continuations copied from the context.
+    Context,
+    /// Those, and the small model in this folder. If it cannot be loaded, that is only logged.
+    Model(PathBuf),
 }
 
 impl Request {
@@ -80,6 +98,8 @@ impl Request {
             sampling: Sampling::default(),
             max_tokens: None,
             stop: Vec::new(),
+            draft: Draft::None,
+            kv_file: None,
             fault: None,
         }
     }

@@ -117,6 +117,8 @@ pub struct Stats {
     pub first_token: Duration,
     /// From the first token to the last.
     pub decode: Duration,
+    /// How many times faster drafts made the decode, by the engine's own timings. None if it tried none.
+    pub draft_gain: Option<f32>,
 }
 
 impl Stats {

@@ -12,7 +12,7 @@ mod fault;
 mod settings;
 
 pub use channel::{Commands, Events, Handle};
-pub use command::{Command, Input, Message, ModelSpec, Request, RequestId, Role, Sampling};
+pub use command::{Command, Draft, Input, Message, ModelSpec, Request, RequestId, Role, Sampling};
 pub use event::{Event, FinishReason, MemoryUse, ModelInfo, Part, PromptInfo, Stats, Status};
 pub use failure::{Failure, FailureKind};
 pub use fault::{Fault, FaultKind, FaultPlan, FaultSyntaxError};

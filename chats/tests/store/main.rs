@@ -41,6 +41,7 @@ impl Folder {
 }
 
 const STATS: Stats = Stats {
+    draft_gain: None,
     prompt_tokens: 12,
     cached_tokens: 0,
     reply_tokens: 11,

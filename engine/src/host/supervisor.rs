@@ -130,7 +130,7 @@ impl Supervisor {
                 (self.halted, self.failures) = (None, 0);
                 self.running.iter_mut().for_each(|running| running.retiring = true);
             }
-            Command::Shutdown => {}
+            Command::ReadAhead(_) | Command::Shutdown => {}
         }
     }
 
