@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 use config::{Config, Paths};
-use hub::{Hub, Located};
-use protocol::{Failure, FailureKind, FaultPlan, Handle, Hosting, ModelSpec};
+use hub::{Hub, HubError, Located};
+use protocol::{Draft, Failure, FailureKind, FaultPlan, Handle, Hosting, ModelSpec};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
@@ -56,9 +56,22 @@ impl App {
     pub fn model(&self) -> Result<ModelSpec> {
         let (name, folder) = match self.locate_model()? {
             Located::OnDisk { name, folder } => (name, folder),
-            Located::Remote(repo) => (repo.to_string(), pull::download(&self.hub(), &repo)?),
+            Located::Remote(repo) => (repo.to_string(), pull::download(self, &repo)?),
         };
         Ok(self.config.model_spec(&name, &folder))
+    }
+
+    /// The draft for `model`. One that is named is downloaded first if it is not on disk.
+    pub fn draft(&self, model: &ModelSpec) -> Result<Draft> {
+        let choose = || self.hub().draft(&self.config.draft(&model.name), &model.folder);
+        let chosen = match choose() {
+            Err(HubError::DraftNotOnDisk(repo)) => {
+                pull::download(self, &repo)?;
+                choose()
+            }
+            chosen => chosen,
+        };
+        Ok(chosen.map_err(Failure::from)?)
     }
 
     /// The log is written until the guard is dropped. The app works without one, and says so.

@@ -56,6 +56,9 @@ pub struct ReplyOptions {
     /// The longest reply
     #[arg(long, value_name = "TOKENS")]
     max_tokens: Option<String>,
+    /// What guesses ahead to speed up replies, which stay the same [default: auto]
+    #[arg(long, value_name = "auto|none|MODEL")]
+    draft: Option<String>,
 }
 
 impl EngineOptions {
@@ -80,6 +83,7 @@ pub fn flags(engine: &EngineOptions, reply: &ReplyOptions) -> Result<Flags> {
         ("repetition_penalty", &reply.repetition_penalty),
         ("seed", &reply.seed),
         ("max_tokens", &reply.max_tokens),
+        ("draft", &reply.draft),
     ] {
         if let Some(text) = given {
             let key = format!("--{}", name.replace('_', "-"));

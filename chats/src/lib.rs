@@ -10,6 +10,7 @@
 mod chat;
 mod error;
 mod export;
+mod kv_files;
 mod library;
 mod message;
 mod search;

@@ -30,6 +30,7 @@ type Call = Box<dyn FnOnce(Result<&mut Store, Error>) + Send>;
 enum Job {
     Save(Changes),
     Call(Call),
+    KvFolder(PathBuf),
     Close,
 }
 
@@ -44,11 +45,24 @@ impl Library {
     pub fn start(path: PathBuf, notify: impl Fn(SaveState) + Send + 'static) -> io::Result<Self> {
         let (jobs, queue) = mpsc::channel();
         let notify = Box::new(notify);
-        let worker =
-            Worker { path, store: None, pending: Vec::new(), due: None, failure: None, notify };
+        let worker = Worker {
+            path,
+            kv_folder: None,
+            store: None,
+            pending: Vec::new(),
+            due: None,
+            failure: None,
+            notify,
+        };
         let thread =
             thread::Builder::new().name("chats".into()).spawn(move || worker.run(&queue))?;
         Ok(Self { jobs, thread: Some(thread) })
+    }
+
+    /// As [`Store::with_kv_folder`]. It comes before any other call.
+    pub fn with_kv_folder(self, folder: PathBuf) -> Self {
+        let _ = self.jobs.send(Job::KvFolder(folder));
+        self
     }
 
     /// Queues what has changed in `chat`. It is cheap enough to call after every key and token:
@@ -89,6 +103,7 @@ impl Drop for Library {
 
 struct Worker {
     path: PathBuf,
+    kv_folder: Option<PathBuf>,
     store: Option<Store>,
     pending: Vec<Changes>,
     due: Option<Instant>,
@@ -109,6 +124,7 @@ impl Worker {
                     self.flush();
                     call(self.store());
                 }
+                Ok(Job::KvFolder(folder)) => self.kv_folder = Some(folder),
                 Err(RecvTimeoutError::Timeout) => self.flush(),
                 Ok(Job::Close) | Err(RecvTimeoutError::Disconnected) => break,
             }
@@ -121,7 +137,11 @@ impl Worker {
     fn store(&mut self) -> Result<&mut Store, Error> {
         match &mut self.store {
             Some(store) => Ok(store),
-            empty => Ok(empty.insert(Store::open(&self.path)?)),
+            empty => {
+                let store = empty.insert(Store::open(&self.path)?);
+                store.kv_folder = self.kv_folder.take();
+                Ok(store)
+            }
         }
     }
 

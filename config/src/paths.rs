@@ -56,9 +56,14 @@ impl Paths {
         self.state.join("logs")
     }
 
-    /// Holds only what can be made again: packed weights and compiled kernels.
+    /// Holds only what can be made again: packed weights, compiled kernels and KV caches.
     pub fn cache(&self) -> &Path {
         &self.cache
+    }
+
+    /// One file for each saved chat.
+    pub fn kv_caches(&self) -> PathBuf {
+        self.cache.join("kv")
     }
 
     pub(crate) fn last_good_config(&self) -> PathBuf {

@@ -57,6 +57,8 @@ pub static SETTINGS: &[Setting] = &[
     model("bits", Kind::Choice(&["4", "8", "16"]), "as stored; 8 for a float model", "Precision that a float checkpoint runs at"),
     model("reasoning", Kind::Switch, FROM_MODEL, "Whether the model reasons first, where its template has a switch"),
     model("threads", integer(1, 1024), "all usable cores", "Threads for the CPU kernels"),
+    model(DRAFT, Kind::Path, "auto", "What guesses ahead to speed up replies: auto, none, or a small model with the same vocabulary"),
+    app("read_ahead", Kind::Switch, "true", "Whether the model reads the chat and your message while you type"),
     app("backend", Kind::Choice(&["auto", "cpu", "metal"]), "auto", "Where the model runs; auto takes the GPU if MLX has one"),
     app("model_folders", Kind::Paths, "none", "More folders to look for models in"),
     app("theme", Kind::Choice(&["auto", "dark", "light", "none"]), "auto", "Colours; auto asks the terminal for its background"),
@@ -98,6 +100,7 @@ pub static SETTINGS: &[Setting] = &[
     mlx(PTX_CACHE_DIR, Kind::Path, CUDA, NewProcess, "in the cache folder", "Where compiled CUDA kernels are kept"),
 ];
 
+pub(crate) const DRAFT: &str = "draft";
 pub(crate) const THRASHING_CHECK: &str = "mlx.enable_cache_thrashing_check";
 /// MLX heeds its presence, whatever its value.
 pub(crate) const DISABLE_COMPILE: &str = "mlx.disable_compile";
@@ -157,7 +160,7 @@ impl Setting {
     /// The default, where it is a value and not words.
     pub(crate) fn default_value(&self) -> Option<Value> {
         let free_text = matches!(self.kind, Kind::Text | Kind::Path | Kind::Paths);
-        self.kind.parse(self.default).filter(|_| !free_text)
+        self.kind.parse(self.default).filter(|_| !free_text || self.key == DRAFT)
     }
 
     pub(crate) fn refuse(&self, given: &str) -> InvalidValue {

@@ -9,7 +9,7 @@ use protocol::{
 use crate::{
     Config, SETTINGS, Setting, Source, Value, create_private_folder,
     paths::expand_tilde,
-    table::{CPU_CACHE_DIR, DISABLE_COMPILE, PTX_CACHE_DIR, THRASHING_CHECK},
+    table::{CPU_CACHE_DIR, DISABLE_COMPILE, DRAFT, PTX_CACHE_DIR, THRASHING_CHECK},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +50,15 @@ impl Config {
         self.value("reasoning", Some(model)).map(|on| on == Value::Switch(true))
     }
 
+    /// `auto`, `none` or a model's name, for `hub` to choose a request's draft by.
+    pub fn draft(&self, model: &str) -> String {
+        self.text(DRAFT, Some(model)).unwrap_or_default()
+    }
+
+    pub fn read_ahead(&self) -> bool {
+        self.value("read_ahead", None) == Some(Value::Switch(true))
+    }
+
     pub fn sampling(&self, model: &str) -> Sampling {
         let number = |key| match self.value(key, Some(model)) {
             Some(Value::Number(number)) => Some(number as f32),
@@ -65,7 +74,7 @@ impl Config {
         }
     }
 
-    /// A request to answer `turns`, with the system prompt and every other setting of `model`.
+    /// A request to answer `turns`, with the system prompt and every setting of `model` but its draft.
     pub fn request(&self, model: ModelSpec, turns: Vec<Message>) -> Request {
         let messages = self.messages(&model.name, turns);
         let input = Input::Chat { messages, reasoning: self.reasoning(&model.name) };

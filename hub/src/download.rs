@@ -12,6 +12,7 @@ use crate::{
     cache::{Cached, WHOLE_REPO, length, open_to_append, remove_if_present},
     client::{Client, RemoteFile},
     hash::{Hasher, is_hex},
+    listing::{SUGGESTED_DRAFT, SUGGESTED_DRAFT_BYTES},
     progress::Meter,
 };
 
@@ -30,7 +31,33 @@ impl Hub {
         cancel: &Cancel,
         mut progress: impl FnMut(&Progress),
     ) -> Result<PathBuf, HubError> {
-        let downloaded = self.download_with(repo, true, Meter::new(cancel, &mut progress));
+        self.download_logged(repo, &mut Meter::new(cancel, &mut progress))
+    }
+
+    /// Then also fetches the draft model that the user's `draft` setting gives it. The model works
+    /// without one, so a failure there is only logged.
+    pub fn download_with_draft(
+        &self,
+        repo: &RepoId,
+        setting: &str,
+        cancel: &Cancel,
+        mut progress: impl FnMut(&Progress),
+    ) -> Result<PathBuf, HubError> {
+        let draft = self.missing_draft(repo, setting);
+        let mut meter = Meter::new(cancel, &mut progress);
+        if draft.as_ref().is_some_and(|draft| draft.id() == SUGGESTED_DRAFT) {
+            meter.expected_next = SUGGESTED_DRAFT_BYTES;
+        }
+        let folder = self.download_logged(repo, &mut meter)?;
+        meter.expected_next = 0;
+        match draft.map(|draft| self.download_logged(&draft, &mut meter)) {
+            Some(Err(HubError::Cancelled)) => Err(HubError::Cancelled),
+            _ => Ok(folder),
+        }
+    }
+
+    fn download_logged(&self, repo: &RepoId, meter: &mut Meter<'_>) -> Result<PathBuf, HubError> {
+        let downloaded = self.download_with(repo, true, meter);
         match &downloaded {
             Ok(folder) => tracing::info!(%repo, folder = %folder.display(), "downloaded"),
             Err(error) => tracing::warn!(%repo, %error, "not downloaded"),
@@ -40,14 +67,14 @@ impl Hub {
 
     /// Only the config, the tokenizer and the template, which are enough to build a prompt.
     pub fn download_without_weights(&self, repo: &RepoId) -> Result<PathBuf, HubError> {
-        self.download_with(repo, false, Meter::new(&Cancel::default(), &mut |_| ()))
+        self.download_with(repo, false, &mut Meter::new(&Cancel::default(), &mut |_| ()))
     }
 
     fn download_with(
         &self,
         repo: &RepoId,
         with_weights: bool,
-        mut meter: Meter<'_>,
+        meter: &mut Meter<'_>,
     ) -> Result<PathBuf, HubError> {
         if self.is_offline() {
             return Err(HubError::Offline(repo.clone()));
@@ -60,7 +87,8 @@ impl Hub {
         let (support, weights) = choose_files(&client, repo, &revision.commit)?;
         let weights = if with_weights { weights } else { Vec::new() };
         let files = || support.iter().chain(&weights);
-        meter.total = files().map(|file| file.size).fold(0, u64::saturating_add);
+        let others = meter.finished + meter.expected_next;
+        meter.total = files().map(|file| file.size).fold(others, u64::saturating_add);
 
         let mut job = Download { client, cached, commit: revision.commit, meter };
         let _lock = job.lock(WHOLE_REPO)?;
@@ -116,14 +144,14 @@ fn choose_files(
     }
 }
 
-struct Download<'a> {
+struct Download<'a, 'listener> {
     client: Client,
     cached: Cached,
     commit: String,
-    meter: Meter<'a>,
+    meter: &'a mut Meter<'listener>,
 }
 
-impl Download<'_> {
+impl Download<'_, '_> {
     fn lock(&mut self, name: &str) -> Result<File, HubError> {
         loop {
             if let Some(lock) = self.cached.try_lock(name)? {

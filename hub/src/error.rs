@@ -47,6 +47,12 @@ pub enum HubError {
     Busy(RepoId),
     #[error("the download was stopped")]
     Cancelled,
+    #[error("the draft model {0} is not on disk")]
+    DraftNotOnDisk(RepoId),
+    #[error("the draft model {0} has another vocabulary than the model")]
+    DraftVocabulary(String),
+    #[error("the draft model cannot be used: {0}")]
+    Draft(Box<Self>),
     #[error(transparent)]
     Model(#[from] ModelError),
 }
@@ -91,6 +97,12 @@ impl HubError {
             }
             Self::Busy(_) => "Stop that download, or wait for it.",
             Self::Cancelled => "Start it again to resume.",
+            Self::DraftNotOnDisk(repo) => {
+                return format!("Download it with `mlxchat pull {repo}`, or set `draft` to auto.");
+            }
+            Self::DraftVocabulary(_) | Self::Draft(_) => {
+                "Set `draft` to auto, to none, or to a small model of the same family."
+            }
             Self::Model(error) => return error.advice(),
         }
         .to_owned()

@@ -8,6 +8,7 @@
 mod cache;
 mod client;
 mod download;
+mod draft;
 mod error;
 mod hash;
 mod listing;

@@ -9,7 +9,7 @@ use prompt::{CONFIG, DoesNotFit, ModelConfig, ModelError};
 use serde_json::json;
 
 use crate::{
-    Hub,
+    Hub, RepoId,
     cache::{Cached, children, is_whole, length, own_bytes},
     repo::MAIN,
 };
@@ -19,6 +19,9 @@ const LM_STUDIO: [&str; 2] = [".lmstudio/models", ".cache/lm-studio/models"];
 /// A model is a folder itself, or `name` or `owner/name` in it.
 const SEARCH_DEPTH: usize = 2;
 
+pub(crate) const SUGGESTED_DRAFT: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+pub(crate) const SUGGESTED_DRAFT_BYTES: u64 = 271_170_520;
+
 /// SmolLM2 models, the best first.
 const SUGGESTIONS: [Suggestion; 2] = [
     Suggestion {
@@ -26,12 +29,14 @@ const SUGGESTIONS: [Suggestion; 2] = [
         note: "recommended",
         bytes: 3_424_887_967,
         shape: [2048, 8192, 24, 32, 32],
+        has_draft: true,
     },
     Suggestion {
         id: "HuggingFaceTB/SmolLM2-360M-Instruct",
         note: "for a quick try",
         bytes: 725_784_865,
         shape: [960, 2560, 32, 15, 5],
+        has_draft: false,
     },
 ];
 
@@ -41,6 +46,12 @@ struct Suggestion {
     bytes: u64,
     /// Hidden and intermediate size, layers, heads and KV heads: enough to say whether it fits.
     shape: [usize; 5],
+    /// Whether it comes with [`SUGGESTED_DRAFT`].
+    has_draft: bool,
+}
+
+pub(crate) fn has_suggested_draft(repo: &RepoId) -> bool {
+    SUGGESTIONS.iter().any(|one| one.has_draft && one.id.eq_ignore_ascii_case(&repo.id()))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,11 +69,11 @@ pub struct Listed {
     pub source: Source,
     /// `None` while it still has to be downloaded.
     pub folder: Option<PathBuf>,
-    /// On disk, or to download.
+    /// On disk, or to download with its draft model.
     pub bytes: u64,
     /// Why it is suggested; empty for the others.
     pub note: &'static str,
-    config: Result<ModelConfig, Outlook>,
+    pub(crate) config: Result<ModelConfig, Outlook>,
 }
 
 /// What would happen if a model were loaded now.
@@ -141,7 +152,9 @@ impl Hub {
     pub fn suggested(&self) -> Vec<Listed> {
         let is_on_disk =
             |id: &str| id.parse().is_ok_and(|repo| self.cached(&repo).whole_snapshot().is_some());
-        SUGGESTIONS.iter().filter(|one| !is_on_disk(one.id)).map(Suggestion::listed).collect()
+        let draft_bytes = if is_on_disk(SUGGESTED_DRAFT) { 0 } else { SUGGESTED_DRAFT_BYTES };
+        let missing = SUGGESTIONS.iter().filter(|one| !is_on_disk(one.id));
+        missing.map(|one| one.listed(draft_bytes)).collect()
     }
 
     pub(crate) fn outside_cache(&self) -> Vec<Found> {
@@ -163,7 +176,7 @@ impl Hub {
 }
 
 impl Suggestion {
-    fn listed(&self) -> Listed {
+    fn listed(&self, draft_bytes: u64) -> Listed {
         let [hidden, intermediate, layers, heads, kv_heads] = self.shape;
         let config = json!({
             "model_type": "llama", "hidden_size": hidden, "intermediate_size": intermediate,
@@ -175,7 +188,7 @@ impl Suggestion {
             name: self.id.to_owned(),
             source: Source::Suggested,
             folder: None,
-            bytes: self.bytes,
+            bytes: self.bytes + if self.has_draft { draft_bytes } else { 0 },
             note: self.note,
             config: ModelConfig::parse(&config.to_string(), Path::new(self.id)).map_err(unusable),
         }
@@ -200,7 +213,7 @@ fn list_cached(cached: &Cached) -> Listed {
     Listed { name, source: Source::Cache, folder: whole.cloned(), bytes, note: "", config }
 }
 
-fn read_whole(folder: &Path) -> Result<ModelConfig, ModelError> {
+pub(crate) fn read_whole(folder: &Path) -> Result<ModelConfig, ModelError> {
     let config = ModelConfig::read(folder)?;
     prompt::weight_files(folder)?;
     let tokenizer = folder.join(prompt::TOKENIZER);

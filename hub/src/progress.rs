@@ -36,7 +36,7 @@ pub enum Stage {
     Downloading,
 }
 
-/// Bytes, over all of the model's files.
+/// Bytes, over all the files of the model and of a draft that comes with it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
     pub stage: Stage,
@@ -52,6 +52,8 @@ pub(crate) struct Meter<'a> {
     pub total: u64,
     /// The bytes of the files that are finished.
     pub finished: u64,
+    /// The bytes of a download that follows this one, and counts in its total.
+    pub expected_next: u64,
     stage: Stage,
     /// When each recent report of this stage was made, and what was done by then.
     reports: VecDeque<(Instant, u64)>,
@@ -62,7 +64,7 @@ pub(crate) struct Meter<'a> {
 impl<'a> Meter<'a> {
     pub fn new(cancel: &'a Cancel, listener: &'a mut dyn FnMut(&Progress)) -> Self {
         let (stage, reports) = Default::default();
-        Self { total: 0, finished: 0, stage, reports, cancel, listener }
+        Self { total: 0, finished: 0, expected_next: 0, stage, reports, cancel, listener }
     }
 
     /// `in_file` is how far the current file has come.

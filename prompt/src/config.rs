@@ -1,7 +1,7 @@
 use std::{fs, path::Path};
 
 use crate::{
-    CONFIG, ModelError, Quantization, Rope,
+    CONFIG, Footprint, ModelError, Quantization, Rope,
     files::{Settings, read_text},
     weights::{file_names, foreign_format},
 };
@@ -94,6 +94,11 @@ impl ModelConfig {
             rope: Rope::read(&config)?,
             quantization: Quantization::read(&config)?,
         })
+    }
+
+    /// The number of weights in its matrices.
+    pub fn parameters(&self) -> u64 {
+        Footprint::of(&Self { quantization: None, ..self.clone() }, 16).weights / 2
     }
 
     /// The precision to run at: a quantized checkpoint as stored, a float one at 8 bits unless asked.

@@ -16,6 +16,7 @@ mod quantization;
 mod reply;
 mod rope;
 mod template;
+mod token_ids;
 mod vocabulary;
 mod weights;
 
@@ -27,4 +28,5 @@ pub use memory::{DoesNotFit, Footprint, available_memory, fit, size};
 pub use quantization::{Affine, Quantization};
 pub use reply::ReplyStream;
 pub use rope::Rope;
+pub use token_ids::same_token_ids;
 pub use weights::{choose_weights, weight_files};

@@ -50,7 +50,8 @@ pub enum Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut store = Store::open(&Paths::discover()?.chats_database())?;
+    let paths = Paths::discover()?;
+    let mut store = Store::open(&paths.chats_database())?.with_kv_folder(paths.kv_caches());
     match args {
         Args::List { json } => {
             print_all(&store.list()?, json, summary_json, line, "No chats yet.")?

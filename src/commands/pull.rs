@@ -3,7 +3,7 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
-use hub::{Cancel, Hub, HubError, Located, Progress, RepoId, Stage, size};
+use hub::{Cancel, HubError, Located, Progress, RepoId, Stage, size};
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 use protocol::Failure;
 
@@ -21,7 +21,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (hub, _log) = (app.hub(), app.start_log()?);
     let folder = match hub.resolve(&repo.to_string()) {
         Ok(Located::OnDisk { folder, .. }) if hub.is_offline() => folder,
-        _ => download(&hub, &repo)?,
+        _ => download(&app, &repo)?,
     };
     output::note(format!("Ready. Chat with it: mlxchat -m {repo}"));
     output::print(&format!("{}\n", folder.display()))?;
@@ -33,12 +33,14 @@ pub fn repo_argument(text: &str) -> Result<RepoId> {
     text.parse().map_err(|_: HubError| usage(format!("`{text}` is not a hub id such as {example}")))
 }
 
-/// Shows a bar if stderr is a terminal. Ctrl+C needs no handling, since downloads resume.
-pub fn download(hub: &Hub, repo: &RepoId) -> Result<PathBuf> {
+/// Fetches a model with its draft, and shows a bar if stderr is a terminal. Ctrl+C needs no handling,
+/// since downloads resume.
+pub fn download(app: &App, repo: &RepoId) -> Result<PathBuf> {
     let bar =
         ProgressBar::no_length().with_style(ProgressStyle::with_template("{bar:20} {wide_msg}")?);
     let mut is_announced = false;
-    let downloaded = hub.download(repo, &Cancel::default(), |now| {
+    let draft = app.config.draft(&repo.to_string());
+    let downloaded = app.hub().download_with_draft(repo, &draft, &Cancel::default(), |now| {
         if now.total > 0 && !std::mem::replace(&mut is_announced, true) {
             bar.suspend(|| output::note(format!("Fetching {repo} ({})", size(now.total))));
         }

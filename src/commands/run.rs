@@ -53,6 +53,7 @@ struct Outcome {
     cached_tokens: usize,
     first_token_ms: Option<f64>,
     decode_tok_s: Option<f64>,
+    draft_gain: Option<f32>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -64,7 +65,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
             return print_prompt(&app, question);
         }
         let model = app.model()?;
-        let request = Request { fault, ..app.config.request(model.clone(), vec![question]) };
+        let request = app.config.request(model.clone(), vec![question]);
+        let request = Request { fault, draft: app.draft(&model)?, ..request };
         app.with_engine(&model, async |engine| {
             answer(&app, engine, request, &mut outcome, !args.json).await
         })
@@ -202,5 +204,6 @@ impl Outcome {
         let first_token = Some(stats.first_token).filter(|time| !time.is_zero());
         self.first_token_ms = first_token.map(|time| time.as_secs_f64() * 1e3);
         self.decode_tok_s = stats.decode_tok_s();
+        self.draft_gain = stats.draft_gain;
     }
 }

@@ -1,6 +1,6 @@
 use std::{fs, thread, time::Duration};
 
-use chats::{Chat, Store};
+use chats::{Chat, ChatId, Store};
 
 use crate::{on_terminal, support::Home};
 
@@ -55,6 +55,11 @@ fn control_codes_are_exported_but_never_reach_a_terminal() {
 fn rm_asks_first() {
     let home = Home::new();
     let [first, second, kept] = ["First", "Second", "Kept"].map(|text| save(&home, text));
+    let kv_file = |id: &str| id.parse::<ChatId>().unwrap().kv_file(&home.paths().kv_caches());
+    fs::create_dir_all(home.paths().kv_caches()).unwrap();
+    for id in [&first, &kept] {
+        fs::write(kv_file(id), "tokens").unwrap();
+    }
     let script = format!(r#""$0" chats rm {first}"#);
     home.run(&["chats", "rm", &first]).says(2, &["--yes"]);
     home.run(&["chats", "rm", "--yes", &first, ""]).says(1, &["no chat ``"]);
@@ -63,6 +68,7 @@ fn rm_asks_first() {
 
     assert!(on_terminal(&home, &script, "y\n").1);
     home.run(&["chats", "rm", "--yes", &second]).says(0, &["Erased", "Second"]);
+    assert!(!kv_file(&first).exists() && kv_file(&kept).exists());
     assert_eq!(ids(&home), [kept]);
 }
 

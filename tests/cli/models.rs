@@ -53,7 +53,7 @@ fn a_model_is_pulled_listed_used_offline_and_removed() {
     let (home, hub) = (Home::new(), MockHub::start());
     let command = |arguments: &[&str]| mlxchat(&home, &hub, arguments);
     let run = |arguments: &[&str]| Ran::of(&mut command(arguments));
-    assert!(run(&["models"]).ok().contains("SmolLM2-1.7B-Instruct    3.4 GB"));
+    assert!(run(&["models"]).ok().contains("SmolLM2-1.7B-Instruct    3.7 GB"));
     assert_pulls(&mut command(&["pull", MODEL]));
     hub.state().requests.clear();
 
@@ -69,6 +69,14 @@ fn a_model_is_pulled_listed_used_offline_and_removed() {
     run(&["rm", "--yes", MODEL]).says(0, &["freed 1.0 MB"]);
     assert_eq!(run(&["models", "--json"]).ok(), "[]\n");
     Ran::of(command(&["pull", MODEL]).env("HF_HUB_OFFLINE", "1")).says(1, &["HF_HUB_OFFLINE"]);
+}
+
+#[test]
+fn a_named_draft_is_downloaded_and_refused_for_its_vocabulary() {
+    let (home, hub) = (Home::new(), MockHub::start());
+    let mut run = mlxchat(&home, &hub, &["run", "Hi", "--draft", MODEL, "-m"]);
+    Ran::of(run.arg(crate::support::model())).says(1, &[MODEL, "another vocabulary", "`draft`"]);
+    assert!(cached(&home).exists());
 }
 
 #[test]

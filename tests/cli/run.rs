@@ -43,7 +43,7 @@ fn piped_text_joins_the_prompt_and_the_answer_is_all_that_stays_on_the_terminal(
 #[test]
 fn json_has_the_answer_and_its_figures_in_both_hostings() {
     let home = Home::warm();
-    let ran = Ran::of(&mut run(&home, &["--json", FRANCE]));
+    let ran = Ran::of(&mut run(&home, &["--json", "--draft=none", FRANCE]));
     let mut answer = ran.json();
     assert_eq!((ran.code, &*ran.stderr), (0, ""));
     for figure in ["first_token_ms", "decode_tok_s"] {
@@ -52,7 +52,7 @@ fn json_has_the_answer_and_its_figures_in_both_hostings() {
     let want = json!({
         "text": PARIS, "reasoning": "", "tokens": [504, 3575, 282, 4649, 314, 7042, 30],
         "finish_reason": "stop", "error": null, "bits": 8, "prompt_tokens": 37, "cached_tokens": 0,
-        "first_token_ms": null, "decode_tok_s": null,
+        "first_token_ms": null, "decode_tok_s": null, "draft_gain": null,
     });
     assert_eq!(answer, want);
 
@@ -64,6 +64,22 @@ fn json_has_the_answer_and_its_figures_in_both_hostings() {
         (&json!("The capital"), &json!("length"))
     );
     assert!(!home.paths().config_file().exists() && !home.paths().chats_database().exists());
+}
+
+#[test]
+fn drafts_change_no_token_and_run_keeps_no_kv_file() {
+    let home = Home::warm();
+    let question = "Repeat this three times: The red boat left the harbour before dawn.";
+    let answer = |draft: &str| {
+        Ran::of(&mut run(&home, &["--json", "--max-tokens=24", "--draft", draft, question])).json()
+    };
+    let plain = answer("none");
+    assert!(plain["tokens"].as_array().unwrap().len() > 8, "{plain}");
+    for draft in ["auto", support::model().to_str().unwrap()] {
+        assert_eq!(answer(draft)["tokens"], plain["tokens"], "{draft}");
+    }
+    assert!(!home.paths().kv_caches().exists());
+    Ran::of(&mut run(&home, &["--draft", "nnoe", "Hi"])).says(1, &["draft model", "`nnoe`"]);
 }
 
 #[test]

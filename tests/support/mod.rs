@@ -37,9 +37,13 @@ impl Home {
 
     /// One that shares packed weights with other tests, so that [`MODEL`] loads at once.
     pub fn warm() -> Self {
-        let (home, cache) = (Self::new(), Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"));
-        config::create_private_folder(&cache).expect("the shared cache is created");
-        std::os::unix::fs::symlink(cache, home.paths().cache()).expect("the cache is linked");
+        let (home, shared) =
+            (Self::new(), Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache/weights"));
+        let cache = home.paths().cache().to_owned();
+        for folder in [&shared, &cache] {
+            config::create_private_folder(folder).expect("a cache folder is created");
+        }
+        std::os::unix::fs::symlink(shared, cache.join("weights")).expect("the weights are linked");
         home
     }
 

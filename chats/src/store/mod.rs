@@ -17,7 +17,8 @@ use rusqlite::{Connection, Transaction, TransactionBehavior};
 
 pub use self::read::{Hit, Summary};
 use crate::{
-    Chat, ChatId, Error, ErrorKind, chat::Changes, message::now, search::Query, text::one_line,
+    Chat, ChatId, Error, ErrorKind, chat::Changes, kv_files, message::now, search::Query,
+    text::one_line,
 };
 
 /// After this long, a deletion that its app never made final is taken to be final.
@@ -29,13 +30,25 @@ pub struct Store {
     damage: OnceCell<Error>,
     /// The chats that this copy of the app has deleted and may yet restore.
     deleted: Vec<ChatId>,
+    pub(crate) kv_folder: Option<PathBuf>,
 }
 
 impl Store {
     /// Opens the database, creating it if there is none.
     pub fn open(path: &Path) -> Result<Self, Error> {
         let db = open::open(path).map_err(|error| error.at(path))?;
-        Ok(Self { db, path: path.into(), damage: OnceCell::new(), deleted: Vec::new() })
+        Ok(Self {
+            db,
+            path: path.into(),
+            damage: OnceCell::new(),
+            deleted: Vec::new(),
+            kv_folder: None,
+        })
+    }
+
+    /// Makes [`Self::erase_deleted`] remove the [`ChatId::kv_file`]s of chats that are gone.
+    pub fn with_kv_folder(self, folder: PathBuf) -> Self {
+        Self { kv_folder: Some(folder), ..self }
     }
 
     /// Every chat, the latest first.
@@ -109,6 +122,13 @@ impl Store {
 
     /// Removes every trace of the chats that this store deleted. Closing a library does it too.
     pub fn erase_deleted(&mut self) -> Result<(), Error> {
+        let files = self.kv_folder.as_ref().map_or(Ok(()), |folder| {
+            kv_files::remove_all_but(&self.list()?.iter().map(|chat| chat.id).collect(), folder)
+        });
+        self.erase_rows().and(files)
+    }
+
+    fn erase_rows(&mut self) -> Result<(), Error> {
         let cutoff = now().as_millisecond() - UNDO_LIMIT.as_millis() as i64;
         let doomed = self.read(|db| read::deleted(db, cutoff, &self.deleted))?;
         self.deleted.clear();

@@ -75,6 +75,24 @@ fn a_deletion_left_by_a_killed_app_is_erased_later() {
 }
 
 #[test]
+fn no_kv_file_outlasts_its_chat() {
+    let folder = Folder::new();
+    let (mut store, kv) = (folder.store(), folder.0.path().to_owned());
+    let [kept, erased, left] = [(); 3].map(|()| saved(&mut store, "q", "a").id());
+    let [kept_file, erased_file, left_file] = [kept, erased, left].map(|id| id.kv_file(&kv));
+    let written_late = Chat::default().id().kv_file(&kv).with_extension("kv.part");
+    let files = [kept_file, erased_file, left_file, written_late];
+    files.iter().for_each(|file| std::fs::write(file, "tokens").unwrap());
+    // This app is killed before it can erase.
+    folder.store().delete(left).unwrap();
+
+    let library = Library::start(folder.path(), |_| {}).unwrap().with_kv_folder(kv);
+    library.call(move |store| store.delete(erased), Result::unwrap);
+    library.close().unwrap();
+    assert_eq!(files.map(|file| file.exists()), [true, false, false, false]);
+}
+
+#[test]
 fn writing_in_a_chat_that_another_copy_removed_saves_it_whole() {
     for erased in [false, true] {
         let folder = Folder::new();

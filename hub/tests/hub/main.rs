@@ -1,6 +1,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod downloads;
+mod drafts;
 mod mock;
 mod on_disk;
 

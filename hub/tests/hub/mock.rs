@@ -24,6 +24,8 @@ pub struct MockHub {
 #[derive(Default)]
 pub struct State {
     pub id: String,
+    /// Another model with the same files.
+    pub second_id: Option<String>,
     pub commit: String,
     pub files: BTreeMap<String, Vec<u8>>,
     /// Set for a gated model.
@@ -164,12 +166,15 @@ impl State {
         };
         let ok = |body: Vec<u8>| Response { status: 200, body, ..Response::default() };
         let (path, query) = request.path.split_once("?cursor=").unwrap_or((&request.path, "0"));
-        let is_model = |owner, name| format!("{owner}/{name}").eq_ignore_ascii_case(&self.id);
+        let find = |owner, name| {
+            let mut ids = [&self.id].into_iter().chain(&self.second_id);
+            ids.find(|id| format!("{owner}/{name}").eq_ignore_ascii_case(id))
+        };
         let given = request.headers.get("authorization");
         let may_read = self.token.as_ref().is_none_or(|t| given == Some(&format!("Bearer {t}")));
         match path.split('/').skip(1).collect::<Vec<_>>()[..] {
-            ["api", "models", owner, name, "revision", _] if is_model(owner, name) => {
-                ok(json!({"id": self.id, "sha": self.commit}).to_string().into())
+            ["api", "models", owner, name, "revision", _] if let Some(id) = find(owner, name) => {
+                ok(json!({"id": id, "sha": self.commit}).to_string().into())
             }
             ["api", "models", _, _, "tree", _] => {
                 let first: usize = query.parse().unwrap();

@@ -1,0 +1,85 @@
+//! Choosing the small model that guesses a larger one's next tokens.
+//!
+//! Each `setting` here is the user's `draft`: `auto`, `none` or a model's name.
+
+use std::path::{Path, PathBuf};
+
+use prompt::ModelConfig;
+use protocol::Draft;
+
+use crate::{
+    Hub, HubError, Located, RepoId,
+    listing::{SUGGESTED_DRAFT, has_suggested_draft, read_whole},
+};
+
+/// How many times its draft's parameters a model needs for the guesses to be worth their time.
+const LEAST_RATIO: u64 = 8;
+
+enum Choice<'a> {
+    Auto,
+    None,
+    Named(&'a str),
+}
+
+impl<'a> Choice<'a> {
+    fn of(setting: &'a str) -> Self {
+        match &*setting.to_ascii_lowercase() {
+            "auto" => Self::Auto,
+            "none" => Self::None,
+            _ => Self::Named(setting),
+        }
+    }
+}
+
+impl Hub {
+    /// The draft for the model in the folder `model`, without any request. Only a named one can fail.
+    pub fn draft(&self, setting: &str, model: &Path) -> Result<Draft, HubError> {
+        match Choice::of(setting) {
+            Choice::None => Ok(Draft::None),
+            Choice::Auto => Ok(self.smallest_suitable(model).map_or(Draft::Context, Draft::Model)),
+            Choice::Named(name) => {
+                let own = ModelConfig::read(model)?;
+                let as_draft = |cause| HubError::Draft(Box::new(cause));
+                let folder = match self.resolve(name).map_err(as_draft)? {
+                    Located::OnDisk { folder, .. } => folder,
+                    Located::Remote(repo) => return Err(HubError::DraftNotOnDisk(repo)),
+                };
+                let shares = read_whole(&folder).and_then(|config| {
+                    Ok(config.vocabulary == own.vocabulary
+                        && prompt::same_token_ids(model, &folder)?)
+                });
+                match shares.map_err(|cause| as_draft(cause.into()))? {
+                    true => Ok(Draft::Model(folder)),
+                    false => Err(HubError::DraftVocabulary(name.to_owned())),
+                }
+            }
+        }
+    }
+
+    fn smallest_suitable(&self, model: &Path) -> Option<PathBuf> {
+        let own = ModelConfig::read(model).ok()?;
+        let candidates = self.list().into_iter().filter_map(|listed| {
+            let config = listed.config.ok().filter(|config| config.vocabulary == own.vocabulary)?;
+            // A base model is as small as its chat model, and guesses worse.
+            Some((config.parameters(), listed.name != SUGGESTED_DRAFT, listed.folder?))
+        });
+        let most = own.parameters() / LEAST_RATIO;
+        let mut small: Vec<_> = candidates.filter(|(parameters, ..)| *parameters <= most).collect();
+        small.sort();
+        let mut folders = small.into_iter().map(|(.., folder)| folder);
+        folders.find(|folder| prompt::same_token_ids(model, folder).unwrap_or(false))
+    }
+
+    /// The draft that a download of `repo` brings along, if that is not on disk.
+    pub(crate) fn missing_draft(&self, repo: &RepoId, setting: &str) -> Option<RepoId> {
+        let name = match Choice::of(setting) {
+            Choice::None => None,
+            Choice::Auto => has_suggested_draft(repo).then_some(SUGGESTED_DRAFT),
+            Choice::Named(name) => Some(name),
+        };
+        match self.resolve(name?) {
+            Ok(Located::Remote(draft)) if draft != *repo => Some(draft),
+            _ => None,
+        }
+    }
+}
