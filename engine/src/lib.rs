@@ -6,6 +6,7 @@
 
 pub mod backend;
 mod decode;
+mod draft;
 mod error;
 mod host;
 mod load;

@@ -26,7 +26,7 @@ pub fn load(
     spec: &ModelSpec,
     device: Device,
     memory_limit: Option<u64>,
-    options: &LoadOptions<'_>,
+    options: &LoadOptions,
     watcher: &mut dyn LoadWatcher,
 ) -> Result<ModelInfo> {
     let config = ModelConfig::read(&spec.folder)?;
@@ -76,8 +76,8 @@ pub fn load(
 
 fn decoder<B: Backend>(
     blueprint: Blueprint,
-    options: &LoadOptions<'_>,
+    options: &LoadOptions,
     watcher: &mut dyn LoadWatcher,
 ) -> Result<Box<dyn Generate>> {
-    Ok(Box::new(Decoder::new(B::load(blueprint, options, watcher)?)))
+    Ok(Box::new(Decoder::new(B::load(blueprint, options, watcher)?, options.clone())))
 }

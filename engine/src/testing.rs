@@ -152,11 +152,11 @@ impl Tiny {
     }
 }
 
-pub fn options(isa: Isa, threads: usize) -> LoadOptions<'static> {
-    LoadOptions { isa, threads, weight_cache: None }
+pub fn options(isa: Isa, threads: usize) -> LoadOptions {
+    LoadOptions::new(isa, threads).unwrap()
 }
 
-pub fn load<B: Backend>(folder: &Path, bits: u8, options: &LoadOptions<'_>) -> Result<B> {
+pub fn load<B: Backend>(folder: &Path, bits: u8, options: &LoadOptions) -> Result<B> {
     B::load(Blueprint::read(folder, &ModelConfig::read(folder)?, bits)?, options, &mut ())
 }
 

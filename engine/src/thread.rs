@@ -76,7 +76,9 @@ impl EngineThread {
     pub fn send(&mut self, command: Command) {
         match command {
             Command::Cancel(_) => return self.cancel.store(true, Ordering::Relaxed),
-            Command::Load(_) | Command::Generate(_) => self.cancel = Arc::default(),
+            Command::Load(_) | Command::Generate(_) | Command::ReadAhead(_) => {
+                self.cancel = Arc::default()
+            }
             _ => {}
         }
         let _ = self.commands.send((command, Arc::clone(&self.cancel)));
@@ -113,7 +115,8 @@ impl Engine {
         while let Ok((command, cancel)) = self.line.inbox.recv() {
             match command {
                 Command::Load(spec) => self.load(spec, &cancel),
-                Command::Generate(request) => self.generate(&request, &cancel),
+                Command::Generate(request) => self.generate(&request, &cancel, false),
+                Command::ReadAhead(request) => self.generate(&request, &cancel, true),
                 Command::Configure(settings) => {
                     self.line.settings = settings;
                     self.line.apply_settings();
@@ -128,14 +131,12 @@ impl Engine {
 
     fn load(&mut self, spec: ModelSpec, cancel: &AtomicBool) {
         let settings = self.line.settings.clone();
-        let options = LoadOptions {
-            isa: Isa::best(),
-            threads: self.line.threads(),
-            weight_cache: settings.weight_cache.as_deref(),
-        };
+        let threads = self.line.threads();
         let mut watcher = Watcher { line: &mut self.line, spec: &spec, cancel, reported: f32::MIN };
         let outcome = contain(|| {
             watcher.progress(0.0)?;
+            let mut options = LoadOptions::new(Isa::best(), threads)?;
+            options.weight_cache = settings.weight_cache;
             load(
                 &mut self.model,
                 &spec,
@@ -156,15 +157,23 @@ impl Engine {
         self.line.send(event);
     }
 
-    fn generate(&mut self, request: &Request, cancel: &Arc<AtomicBool>) {
+    fn generate(&mut self, request: &Request, cancel: &Arc<AtomicBool>, reading_ahead: bool) {
         let id = request.id;
         let Some(Loaded { info, format, decoder }) = &mut self.model else {
             let failure = Failure::new(FailureKind::Model, "no model is loaded", "Choose a model.");
             return self.line.send(Event::Failed { id, failure, stats: Default::default() });
         };
+        let warn = &|text| self.line.warn(text);
         let emit = &mut |event| self.line.send_while_busy(event);
-        let outcome =
-            decoder.generate(Job { request, format, context: info.context, cancel, emit });
+        let outcome = decoder.generate(Job {
+            request,
+            format,
+            context: info.context,
+            cancel,
+            emit,
+            warn,
+            reading_ahead,
+        });
         self.measure();
         let event = match outcome.ending {
             Ok(reason) => Event::Finished { id, reason, stats: outcome.stats },

@@ -14,10 +14,10 @@ mod pool;
 mod sample;
 mod simd;
 
-pub use attention::{Heads, PAGE, Rotation, Span};
+pub use attention::{Heads, KV_BLOCK, PAGE, Rotation, Span};
 pub use matrix::{Float, Floats, Format, Layout, Linear, Norm, Quantized, Source, Stored};
 pub use pool::THREAD_NAME;
-pub use sample::{NOISE_MULTIPLIERS, Sampler};
+pub use sample::{NOISE_MULTIPLIERS, PENALTY_WINDOW, Pick, Sampler};
 pub use simd::Isa;
 
 /// An instruction set, a thread pool and work buffers that are reused from call to call.

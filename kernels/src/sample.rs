@@ -9,11 +9,12 @@ use std::{
     f32::consts::{LN_2, LOG2_E},
 };
 
-use crate::{
-    Cpu,
-    simd::{LANES, Simd, dispatch, math, vectorized},
-};
+use crate::simd::{Isa, LANES, Simd, dispatch, math, vectorized};
 
+/// The repetition penalty applies to this many of the latest tokens.
+pub const PENALTY_WINDOW: usize = 64;
+/// A lead beyond this is reported as this.
+const CLEAR_MARGIN: f32 = 8.0;
 /// MurmurHash3's finalizer constants.
 pub const NOISE_MULTIPLIERS: [u32; 2] = [0x85eb_ca6b, 0xc2b2_ae35];
 /// No draw from 23 bits is more than this above another.
@@ -61,6 +62,13 @@ fn hash(keys: [u32; 2], token: u32) -> u32 {
     })
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pick {
+    pub token: u32,
+    /// How far its score, noise included, was ahead of the next best.
+    pub margin: f32,
+}
+
 #[derive(Clone, Copy)]
 struct Candidate {
     token: u32,
@@ -71,29 +79,29 @@ fn best_first(a: &Candidate, b: &Candidate) -> Ordering {
     b.logit.total_cmp(&a.logit).then(a.token.cmp(&b.token))
 }
 
-impl Cpu {
+impl Isa {
     /// The token for `position`, with those in `recent` penalized. None if a logit is NaN or infinite.
     pub fn sample(
-        &self,
+        self,
         sampler: &Sampler,
         position: usize,
         recent: &[u32],
         logits: &[f32],
-    ) -> Option<u32> {
+    ) -> Option<Pick> {
         let mut penalized = Cow::Borrowed(logits);
-        for &token in recent {
+        for &token in recent.iter().filter(|_| sampler.repetition_penalty != 1.0) {
             if let Some(&logit) = logits.get(token as usize) {
                 let penalty = sampler.repetition_penalty;
                 penalized.to_mut()[token as usize] =
                     if logit < 0.0 { logit * penalty } else { logit / penalty };
             }
         }
-        dispatch!(self.isa, s => vectorized!(s, draw(s, sampler, position, &penalized)))
+        dispatch!(self, s => vectorized!(s, draw(s, sampler, position, &penalized)))
     }
 }
 
 #[inline(always)]
-fn draw<S: Simd>(s: S, sampler: &Sampler, position: usize, logits: &[f32]) -> Option<u32> {
+fn draw<S: Simd>(s: S, sampler: &Sampler, position: usize, logits: &[f32]) -> Option<Pick> {
     let (mut peaks, mut poison) = (s.splat(f32::MIN), s.zero());
     for chunk in logits.chunks(LANES) {
         let vector = s.load(&math::padded(chunk, f32::MIN));
@@ -104,7 +112,10 @@ fn draw<S: Simd>(s: S, sampler: &Sampler, position: usize, logits: &[f32]) -> Op
     }
     let peak = math::largest(s, peaks);
     if sampler.is_greedy() {
-        return leaders(logits, peak, 1).first().map(|best| best.token);
+        let mut two = leaders(logits, peak - CLEAR_MARGIN, 2);
+        two.sort_unstable_by(best_first);
+        let margin = two.get(1).map_or(CLEAR_MARGIN, |second| peak - second.logit);
+        return Some(Pick { token: two.first()?.token, margin });
     }
 
     let temperature = sampler.temperature;
@@ -138,19 +149,20 @@ fn draw<S: Simd>(s: S, sampler: &Sampler, position: usize, logits: &[f32]) -> Op
     };
 
     let keys = sampler.noise_keys(position);
-    let mut best = (f32::NEG_INFINITY, None);
+    let (mut best, mut second) = ((f32::NEG_INFINITY, None), f32::NEG_INFINITY);
     for Candidate { token, logit } in candidates {
         let (score, bits) = ((logit - peak) / temperature, hash(keys, token));
         // The hash's leading ones bound the noise, which spares most tokens two logarithms.
-        if score + (bits.leading_ones() + 1) as f32 * LN_2 > best.0 {
+        if score + (bits.leading_ones() + 1) as f32 * LN_2 > second {
             let uniform = ((bits >> 9) as f32 + 0.5) / (1 << 23) as f32;
             let noisy = score - (-uniform.ln()).ln();
+            second = second.max(noisy.min(best.0));
             if noisy > best.0 {
                 best = (noisy, Some(token));
             }
         }
     }
-    best.1
+    Some(Pick { token: best.1?, margin: (best.0 - second).min(CLEAR_MARGIN) })
 }
 
 #[inline(always)]

@@ -8,9 +8,10 @@ pub mod portable;
 mod tests;
 
 use std::{
+    io,
     ops::Range,
-    path::Path,
-    sync::{Arc, atomic::AtomicBool},
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::AtomicBool},
 };
 
 pub use cache::{Cache, Mark};
@@ -26,19 +27,31 @@ use crate::{
 /// What sampling gives when a logit is not a number.
 pub const NO_TOKEN: u32 = u32::MAX;
 
-pub struct LoadOptions<'a> {
-    pub isa: Isa,
-    pub threads: usize,
-    pub weight_cache: Option<&'a Path>,
+#[derive(Clone)]
+pub struct LoadOptions {
+    /// One for all models, since two pools would fight over the cores.
+    cpu: Arc<Mutex<Cpu>>,
+    isa: Isa,
+    pub weight_cache: Option<PathBuf>,
 }
 
-impl LoadOptions<'_> {
-    fn start_cpu(&self) -> Result<Cpu> {
-        Cpu::new(self.isa, self.threads).map_err(|error| {
-            let message = format!("{} threads could not be started: {error}", self.threads);
-            Failure::new(FailureKind::Memory, message, "Ask for fewer threads.").into()
-        })
+impl LoadOptions {
+    pub fn new(isa: Isa, threads: usize) -> Result<Self> {
+        let cpu = Cpu::new(isa, threads).map_err(|error| {
+            let message = format!("{threads} threads could not be started: {error}");
+            Failure::new(FailureKind::Memory, message, "Ask for fewer threads.")
+        })?;
+        Ok(Self { cpu: Arc::new(Mutex::new(cpu)), isa, weight_cache: None })
     }
+
+    fn cpu(&self) -> MutexGuard<'_, Cpu> {
+        unpoisoned(&self.cpu)
+    }
+}
+
+/// For scratch, and for positions that rollback discards: a panic leaves nothing in them that matters.
+fn unpoisoned<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Hears how a load is going. An error from it ends the load.
@@ -99,7 +112,7 @@ pub trait Backend: Sized + 'static {
 
     fn load(
         blueprint: Blueprint,
-        options: &LoadOptions<'_>,
+        options: &LoadOptions,
         watcher: &mut dyn LoadWatcher,
     ) -> Result<Self>;
 
@@ -120,6 +133,22 @@ pub trait Backend: Sized + 'static {
 
     /// Builds a vector with a token for each row of `logits`.
     fn sample(&self, logits: &Array, draws: &[Draw]) -> mlx_bridge::Result<Array>;
+
+    /// Extends `cache`, which holds a prefix of `tokens`, with as much of them as `file` has for this very
+    /// model. Nothing may be in flight. A backend that keeps no files does nothing.
+    fn restore(
+        &self,
+        _cache: &mut Cache<Self::Kv>,
+        _tokens: &[u32],
+        _file: &Path,
+        _interrupt: &AtomicBool,
+    ) {
+    }
+
+    /// Brings `file` up to date with `cache`, which holds a prefix of `tokens`. Nothing may be in flight.
+    fn save(&self, _cache: &Cache<Self::Kv>, _tokens: &[u32], _file: &Path) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// The feeds of a step, laid end to end.

@@ -217,7 +217,8 @@ fn packed_weights_are_reused_until_they_are_stale_or_damaged() {
     let (mut tiny, cache) = (Tiny::new(), tempfile::tempdir().unwrap());
     let folder = tiny.write();
     let run = || {
-        let options = LoadOptions { weight_cache: Some(cache.path()), ..options(Isa::best(), 2) };
+        let options =
+            LoadOptions { weight_cache: Some(cache.path().into()), ..options(Isa::best(), 2) };
         let config = prompt::ModelConfig::read(folder.path()).unwrap();
         let mut packing = Packing::default();
         let backend = CpuBackend::load(

@@ -9,18 +9,23 @@ pub struct Drill(pub Option<Fault>);
 #[derive(Clone, Copy)]
 pub enum Step {
     Prefill(usize),
-    /// Step 0 is fed the reply's first token.
-    Decode(usize),
+    /// It is fed `rows` tokens, from the reply's `index`th on.
+    Decode {
+        index: usize,
+        rows: usize,
+    },
 }
 
 impl Drill {
     fn due(self, step: Step) -> Option<FaultKind> {
         let fault = self.0?;
-        let (index, in_prefill) = match step {
-            Step::Prefill(chunk) => (chunk, true),
-            Step::Decode(index) => (index, false),
+        let (steps, in_prefill) = match step {
+            Step::Prefill(chunk) => (chunk..chunk + 1, true),
+            Step::Decode { index, rows } => (index..index + rows, false),
         };
-        fault.kind.filter(|&kind| index == fault.step && in_prefill == (kind == FaultKind::Prefill))
+        fault.kind.filter(|&kind| {
+            steps.contains(&fault.step) && in_prefill == (kind == FaultKind::Prefill)
+        })
     }
 
     pub fn halfway_through_layers(self, step: Step) -> Result<()> {

@@ -1,14 +1,17 @@
 //! From a request to its reply: the prompt, the decode loop, and the recovery that follows it.
 
 mod drill;
-mod lookahead;
+
 mod recovery;
 mod reply;
+mod run;
 mod sampling;
+mod step;
 #[cfg(test)]
 mod tests;
 
 use std::{
+    path::Path,
     sync::{Arc, atomic::AtomicBool},
     time::Instant,
 };
@@ -16,10 +19,11 @@ use std::{
 use prompt::ChatFormat;
 use protocol::{Event, Failure, FailureKind, FinishReason, Input, PromptInfo, Request, Stats};
 
-use self::{drill::Drill, lookahead::Run, recovery::Causes, reply::Reply};
+use self::{drill::Drill, recovery::Causes, reply::Reply, run::Run};
 use crate::{
     Error, Result,
-    backend::{Backend, Cache},
+    backend::{Backend, Cache, LoadOptions},
+    draft::Drafter,
     panics::contain,
 };
 
@@ -30,6 +34,10 @@ pub struct Job<'a> {
     pub context: usize,
     pub cancel: &'a Arc<AtomicBool>,
     pub emit: &'a mut dyn FnMut(Event),
+    /// Hears of what went wrong without failing the request.
+    pub warn: &'a dyn Fn(String),
+    /// Whether only to prefill.
+    pub reading_ahead: bool,
 }
 
 pub struct Outcome {
@@ -56,25 +64,36 @@ pub struct Decoder<B: Backend> {
     cache: Cache<B::Kv>,
     /// The prompt and the accepted reply. Between requests the cache holds a prefix of them.
     tokens: Vec<u32>,
+    drafter: Drafter<B>,
+    options: LoadOptions,
 }
 
 impl<B: Backend> Decoder<B> {
-    pub fn new(backend: B) -> Self {
-        Self { cache: backend.new_cache(), backend, tokens: Vec::new() }
+    pub fn new(backend: B, options: LoadOptions) -> Self {
+        Self {
+            cache: backend.new_cache(),
+            backend,
+            tokens: Vec::new(),
+            drafter: Drafter::new(),
+            options,
+        }
     }
 
-    /// Makes `prompt` the sequence, and returns how much of it the cache already holds.
-    fn take_over(&mut self, prompt: Vec<u32>) -> usize {
-        let common = self.tokens.iter().zip(&prompt).take_while(|(old, new)| old == new).count();
+    /// Makes `prompt` the sequence, and returns how much of it the cache holds, with what `file` adds.
+    fn take_over(&mut self, prompt: Vec<u32>, file: Option<&Path>, cancel: &AtomicBool) -> usize {
         // The last token is always fed, for its logits.
-        let kept = self.cache.checkpoint_within(common.min(prompt.len() - 1));
-        self.cache.rollback(kept);
+        let reusable = &prompt[..prompt.len() - 1];
+        let common = self.tokens.iter().zip(reusable).take_while(|(old, new)| old == new).count();
+        self.cache.rollback(self.cache.checkpoint_within(common));
+        if let Some(file) = file {
+            self.backend.restore(&mut self.cache, reusable, file, cancel);
+        }
         self.tokens = prompt;
-        kept.position()
+        self.cache.checkpoint().position()
     }
 
     fn start<'a>(&'a mut self, job: Job<'a>) -> Result<Run<'a, B>> {
-        let Job { request, format, context, cancel, emit } = job;
+        let Job { request, format, context, cancel, emit, warn, .. } = job;
         let started = Instant::now();
         let (sampling, sampler) = sampling::resolve(request.sampling.or(format.sampling()))?;
         let (prompt, tokens) = match &request.input {
@@ -87,7 +106,10 @@ impl<B: Backend> Decoder<B> {
         };
         self.check(&tokens, context)?;
         let prompt_tokens = tokens.len();
-        let cached_tokens = self.take_over(tokens);
+        let cached_tokens = self.take_over(tokens, request.kv_file.as_deref(), cancel);
+        if let Err(error) = self.drafter.begin(&request.draft, &self.options) {
+            warn(format!("the draft model is not used: {error}"));
+        }
         let info = PromptInfo {
             tokens: prompt_tokens,
             cached_tokens,
@@ -136,17 +158,25 @@ impl<B: Backend> Decoder<B> {
 
 impl<B: Backend> Generate for Decoder<B> {
     fn generate(&mut self, job: Job<'_>) -> Outcome {
-        let job = Job { emit: &mut *job.emit, ..job };
-        match contain(move || self.start(job)) {
-            Ok(mut run) => {
-                let causes = Causes::after(contain(|| run.decode()));
-                run.recover(causes)
-            }
-            Err(error) => Causes::after(Err(error)).outcome(Stats::default(), false),
+        let Job { request, warn, reading_ahead, .. } = job;
+        let (job, decoder) = (Job { emit: &mut *job.emit, ..job }, &mut *self);
+        let mut run = match contain(move || decoder.start(job)) {
+            Ok(run) => run,
+            Err(error) => return Causes::after(Err(error)).outcome(Stats::default(), false),
+        };
+        let ending = contain(|| if reading_ahead { run.read_ahead() } else { run.answer() });
+        let outcome = run.recover(Causes::after(ending));
+        if let Some(file) =
+            request.kv_file.as_deref().filter(|_| !reading_ahead && outcome.ending.is_ok())
+            && let Err(error) = self.backend.save(&self.cache, &self.tokens, file)
+        {
+            warn(format!("the KV cache was not saved: {error}"));
         }
+        outcome
     }
 
     fn bytes_outside_mlx(&self) -> usize {
         self.backend.bytes_outside_mlx(self.cache.checkpoint().position())
+            + self.drafter.bytes_outside_mlx()
     }
 }

@@ -3,7 +3,7 @@
 use mlx_bridge::{Array, try_matmul, try_synchronize};
 use protocol::{FinishReason, Stats};
 
-use super::{Decoder, Outcome, lookahead::Run};
+use super::{Decoder, Outcome, run::Run};
 use crate::{
     Error, Result,
     backend::Backend,
@@ -56,9 +56,12 @@ impl<B: Backend> Run<'_, B> {
         spoilt |= !causes.attempt(|| Ok(self.drill.cleanup()?));
 
         causes.attempt(|| {
-            let Decoder { backend, cache, tokens } = &mut *self.decoder;
+            let Decoder { backend, cache, tokens, drafter, .. } = &mut *self.decoder;
             if spoilt && !B::FAILURE_SPARES_CACHE {
                 *cache = backend.new_cache();
+            }
+            if spoilt {
+                drafter.forget();
             }
             let sound = if spoilt { self.confirmed } else { self.scheduled };
             cache.rollback(sound.min(cache.checkpoint_within(tokens.len())));
@@ -69,7 +72,8 @@ impl<B: Backend> Run<'_, B> {
             Ok(())
         });
         let broken = spoilt && !causes.attempt(probe);
-        causes.outcome(self.reply.stats, broken)
+        causes
+            .outcome(Stats { draft_gain: self.decoder.drafter.gain(), ..self.reply.stats }, broken)
     }
 }
 

@@ -1,6 +1,6 @@
 //! What the log says of the engine's events: ids, counts, timings and causes, and never a chat's text.
 
-use protocol::{Event, FailureKind, FinishReason, RequestId, Stats};
+use protocol::{Event, Failure, FailureKind, FinishReason, RequestId, Stats};
 use tracing::{error, info, warn};
 
 pub fn record(event: &Event) {
@@ -37,6 +37,14 @@ pub fn record(event: &Event) {
     }
 }
 
+pub fn read_ahead_failed(failure: &Failure) {
+    match failure.kind {
+        // A draft that is empty or too long for now is nothing to report, and a template may quote it.
+        FailureKind::BadInput | FailureKind::TooLong => {}
+        _ => warn!("reading ahead failed: {failure}"),
+    }
+}
+
 pub fn warning(request: Option<RequestId>, text: &str) {
     match request {
         Some(id) => warn!(request = %id, "{text}"),
@@ -44,13 +52,16 @@ pub fn warning(request: Option<RequestId>, text: &str) {
     }
 }
 
+/// Leaves out what is unknown, as the times are when a runner has died.
 fn timings(stats: &Stats) -> String {
-    format!(
-        "prompt_tokens={} cached_tokens={} reply_tokens={} first_token_ms={} decode_tok_s={:.1}",
-        stats.prompt_tokens,
-        stats.cached_tokens,
-        stats.reply_tokens,
-        stats.first_token.as_millis(),
-        stats.decode_tok_s().unwrap_or(0.0),
-    )
+    let Stats { prompt_tokens, cached_tokens, reply_tokens, first_token, draft_gain, .. } = *stats;
+    let fields = [
+        Some(format!(
+            "prompt_tokens={prompt_tokens} cached_tokens={cached_tokens} reply_tokens={reply_tokens}"
+        )),
+        (!first_token.is_zero()).then(|| format!("first_token_ms={}", first_token.as_millis())),
+        stats.decode_tok_s().map(|rate| format!("decode_tok_s={rate:.1}")),
+        draft_gain.map(|gain| format!("draft_gain={gain:.2}")),
+    ];
+    fields.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }

@@ -1,6 +1,7 @@
 //! Where the engine thread lives: in a runner process, or in the app's own. Either way a supervisor
 //! stands between it and the front end.
 
+mod guard;
 mod journal;
 mod relay;
 mod runner;

@@ -15,12 +15,11 @@ use protocol::{
 };
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{Host, Mail, journal};
+use super::{Host, Mail, guard::Guard, journal};
 use crate::{thread::Report, tuning};
 
-/// Failures with no finished reply between them that stop the engine.
-const FAILURE_LIMIT: u8 = 8;
-/// How long a runner may stay silent after a stop. A load is silent for a whole matrix at a time.
+/// How long a runner may stay silent after a stop. A load is silent for a whole matrix at a
+/// time, and reading ahead for a whole chunk.
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
 const LOAD_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -33,6 +32,7 @@ enum Active {
     Load(ModelSpec),
     /// With what is known of it so far, in case the runner dies.
     Request(RequestId, Stats),
+    ReadAhead(RequestId),
 }
 
 /// What lasts as long as one engine thread.
@@ -58,8 +58,9 @@ pub struct Supervisor {
     active: Option<Active>,
     /// What a new engine loads if nothing is waiting.
     standing_model: Option<ModelSpec>,
-    failures: u8,
-    halted: Option<Failure>,
+    /// Waits until nothing else does.
+    read_ahead: Option<Box<Request>>,
+    guard: Guard,
 }
 
 impl Supervisor {
@@ -79,8 +80,8 @@ impl Supervisor {
             queue: VecDeque::new(),
             active: None,
             standing_model: None,
-            failures: 0,
-            halted: None,
+            read_ahead: None,
+            guard: Guard::default(),
         }
     }
 
@@ -118,6 +119,12 @@ impl Supervisor {
     }
 
     fn obey(&mut self, command: Command) {
+        if let Command::Load(_) | Command::Generate(_) | Command::ReadAhead(_) = command {
+            self.read_ahead = None;
+            if let Some(Active::ReadAhead(id)) = self.active {
+                self.cancel(id);
+            }
+        }
         match command {
             Command::Load(spec) => self.queue.push_back(Waiting::Load(spec)),
             Command::Generate(request) => self.queue.push_back(Waiting::Request(request)),
@@ -127,10 +134,11 @@ impl Supervisor {
                 self.running.iter_mut().for_each(|running| running.host.send(Command::Report))
             }
             Command::Restart => {
-                (self.halted, self.failures) = (None, 0);
+                self.guard = Guard::default();
                 self.running.iter_mut().for_each(|running| running.retiring = true);
             }
-            Command::ReadAhead(_) | Command::Shutdown => {}
+            Command::ReadAhead(request) => self.read_ahead = Some(request),
+            Command::Shutdown => {}
         }
     }
 
@@ -140,6 +148,7 @@ impl Supervisor {
             Some(Active::Request(active, _)) if active == id => {
                 (Command::Cancel(id), STOP_PATIENCE)
             }
+            Some(Active::ReadAhead(ahead)) => (Command::Cancel(ahead), LOAD_PATIENCE),
             // The load goes on, as long as it shows signs of life.
             Some(Active::Load(_)) => (Command::Report, LOAD_PATIENCE),
             _ => return,
@@ -168,6 +177,14 @@ impl Supervisor {
             running.deadline = None;
         }
         match (&event, &mut self.active) {
+            (Event::Status(_), _) => {}
+            (_, Some(Active::ReadAhead(_))) => {
+                if let Event::Failed { failure, .. } = &event {
+                    journal::read_ahead_failed(failure);
+                }
+                self.active.take_if(|_| event.ends().is_some());
+                return;
+            }
             (Event::Started { prompt, .. }, Some(Active::Request(_, stats))) => {
                 (stats.prompt_tokens, stats.cached_tokens) = (prompt.tokens, prompt.cached_tokens);
             }
@@ -179,7 +196,7 @@ impl Supervisor {
             (Event::Finished { reason, .. }, _) => {
                 self.active = None;
                 if *reason != FinishReason::Cancelled {
-                    self.failures = 0;
+                    self.guard = Guard::default();
                 }
             }
             (Event::Failed { failure, stats, .. }, Some(Active::Request(_, known))) => {
@@ -200,7 +217,7 @@ impl Supervisor {
         match &self.active {
             Some(Active::Load(spec)) => _ = self.standing_model.get_or_insert_with(|| spec.clone()),
             Some(Active::Request(..)) => {}
-            None => journal::warning(None, &failure.message),
+            Some(Active::ReadAhead(_)) | None => journal::warning(None, &failure.message),
         }
         self.fail_active(failure);
     }
@@ -218,32 +235,18 @@ impl Supervisor {
                     |id| failed(id, &failure),
                 );
             }
-            None => {}
+            Some(Active::ReadAhead(_)) | None => {}
         }
-        if !failure.kind.is_engine_fault() {
-            return;
-        }
-        self.failures = self.failures.saturating_add(1);
-        if self.failures >= FAILURE_LIMIT {
-            let message = format!(
-                "the engine has stopped after {FAILURE_LIMIT} failures in a row; the last: {failure}"
-            );
-            let halt = Failure::new(
-                FailureKind::Halted,
-                message,
-                "Look in the log for the cause, then restart the engine.",
-            );
-            let halt = Failure { setting: failure.setting, ..halt };
+        if let Some(halt) = self.guard.count(failure) {
             self.running = None;
-            self.announce(Event::Halted(halt.clone()));
-            self.halted = Some(halt);
+            self.announce(Event::Halted(halt));
         }
     }
 
     /// Starts whatever comes next: an engine, new settings, a load or a request.
     fn advance(&mut self) {
         while self.active.is_none() {
-            if let Some(halt) = &self.halted {
+            if let Some(halt) = self.guard.halt() {
                 for waiting in mem::take(&mut self.queue) {
                     self.announce(match waiting {
                         Waiting::Load(model) => Event::LoadFailed { model, failure: halt.clone() },
@@ -258,7 +261,15 @@ impl Supervisor {
                 continue;
             };
             let (active, command) = match self.queue.pop_front() {
-                None => return,
+                // A guess at what is coming is no reason to load a model.
+                None => match self
+                    .read_ahead
+                    .take()
+                    .filter(|ahead| running.model.as_ref() == Some(&ahead.model))
+                {
+                    Some(ahead) => (Active::ReadAhead(ahead.id), Command::ReadAhead(ahead)),
+                    None => return,
+                },
                 Some(Waiting::Load(spec)) => (Active::Load(spec.clone()), Command::Load(spec)),
                 Some(Waiting::Request(request))
                     if running.model.as_ref() == Some(&request.model) =>

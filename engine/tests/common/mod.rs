@@ -13,6 +13,5 @@ pub fn real_model() -> PathBuf {
 
 pub fn load(folder: &Path, bits: u8, isa: Isa) -> CpuBackend {
     let blueprint = Blueprint::read(folder, &ModelConfig::read(folder).unwrap(), bits).unwrap();
-    CpuBackend::load(blueprint, &LoadOptions { isa, threads: 2, weight_cache: None }, &mut ())
-        .unwrap()
+    CpuBackend::load(blueprint, &LoadOptions::new(isa, 2).unwrap(), &mut ()).unwrap()
 }

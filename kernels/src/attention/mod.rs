@@ -11,7 +11,7 @@ use std::{f32::consts::LOG2_E, ops::Range};
 
 use bytemuck::cast_slice_mut;
 pub use rotation::Rotation;
-pub use store::PAGE;
+pub use store::{KV_BLOCK, PAGE};
 
 use self::{
     page::{PARTIAL_EXTRA, Query},
@@ -29,7 +29,7 @@ const TASK_QUERIES: usize = 24;
 /// Bounds the pages' results that are held at once, by taking a long span's tokens in several waves.
 const WAVE_FLOATS: usize = 1 << 18;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 pub struct Heads {
     /// A multiple of `kv`.
     pub query: usize,
@@ -42,6 +42,14 @@ impl Heads {
     /// What one layer's keys and values take for [`PAGE`] positions: a multiple of 64.
     pub fn page_bytes(self) -> usize {
         self.kv * store::head_bytes(self.size)
+    }
+
+    /// Where in a page the `block`th [`KV_BLOCK`] positions lie.
+    pub fn block_ranges(self, block: usize) -> impl Iterator<Item = Range<usize>> {
+        let starts = (0..self.page_bytes()).step_by(store::head_bytes(self.size));
+        starts.flat_map(move |head| {
+            store::block_ranges(self.size, block).map(move |at| head + at.start..head + at.end)
+        })
     }
 
     fn group(self) -> usize {

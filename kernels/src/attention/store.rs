@@ -1,12 +1,16 @@
 //! One layer's keys and values, as 16-bit integers with a scale for each position. That is as small as
 //! bfloat16 and more exact, has float32's range, and multiplies twice as fast as floats.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
 use crate::simd::{LANES, Simd, math};
 
 /// Positions to a page. Growing the cache adds pages and never moves one.
 pub const PAGE: usize = 256;
+/// Positions that can be copied out of a page, or into one, on their own.
+pub const KV_BLOCK: usize = LANES;
 pub const MAX_HEAD: usize = 256;
 
 /// The length that queries and keys are scaled to, so that their product fits in 32 bits.
@@ -32,6 +36,21 @@ const SCALES_BYTES: usize = 2 * PAGE * size_of::<f32>();
 
 pub fn head_bytes(head_size: usize) -> usize {
     2 * PAGE * head_size * size_of::<i16>() + SCALES_BYTES
+}
+
+/// Where in a head's share of a page the `block`th block of positions lies.
+pub fn block_ranges(head_size: usize, block: usize) -> impl Iterator<Item = Range<usize>> {
+    // The keys, each row of scales and each column of values are in order of position.
+    let keys = PAGE * head_size * size_of::<i16>();
+    let column = PAGE / 2 * size_of::<Line>();
+    let sections = [keys, SCALES_BYTES / 2, SCALES_BYTES / 2]
+        .into_iter()
+        .chain(std::iter::repeat_n(column, head_size / LANES));
+    sections.scan(0, move |start, bytes| {
+        let (first, len) = (*start, bytes / (PAGE / KV_BLOCK));
+        *start += bytes;
+        Some(first + block * len..first + (block + 1) * len)
+    })
 }
 
 impl<'a> Page<'a> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{
     activations,
     layout::{Layout, PANELS},
-    tile,
+    tile::{self, Prefetcher},
 };
 use crate::{
     Cpu,
@@ -63,13 +63,13 @@ impl Cpu {
                 weights: &layer.packed[index * unit_bytes..][..unit_bytes],
                 out: &out,
             };
-            for (tokens, x) in tiles.iter().zip(prepared.chunks_exact(tile_words)) {
-                match tokens.len() {
-                    8 if S::ROOMY => unit.apply::<S, 8>(s, tokens, x),
-                    4 => unit.apply::<S, 4>(s, tokens, x),
-                    3 => unit.apply::<S, 3>(s, tokens, x),
-                    2 => unit.apply::<S, 2>(s, tokens, x),
-                    _ => unit.apply::<S, 1>(s, tokens, x),
+            for (tile, x) in prepared.chunks_exact(tile_words).enumerate() {
+                match tiles[tile].len() {
+                    8 if S::ROOMY => unit.apply::<S, 8>(s, &tiles, tile, x),
+                    4 => unit.apply::<S, 4>(s, &tiles, tile, x),
+                    3 => unit.apply::<S, 3>(s, &tiles, tile, x),
+                    2 => unit.apply::<S, 2>(s, &tiles, tile, x),
+                    _ => unit.apply::<S, 1>(s, &tiles, tile, x),
                 }
             }
         });
@@ -84,11 +84,12 @@ struct Unit<'a> {
 }
 
 impl Unit<'_> {
-    fn apply<S: Simd, const T: usize>(&self, s: S, tokens: &Range<usize>, x: &[u32]) {
+    fn apply<S: Simd, const T: usize>(&self, s: S, tiles: &[Range<usize>], tile: usize, x: &[u32]) {
+        let ahead = Prefetcher::new::<S, T>(self.weights, tile, tiles.len());
         let layout = &self.layer.layout;
-        let sums = tile::multiply::<S, T>(s, layout.format, self.weights, x);
+        let sums = tile::multiply::<S, T>(s, layout.format, self.weights, x, ahead);
         vectorized!(s, {
-            for (t, token) in tokens.clone().enumerate() {
+            for (t, token) in tiles[tile].clone().enumerate() {
                 let mut panels = [sums[0][t], sums[1][t]];
                 if let Some(bias) = self.layer.bias {
                     for p in 0..PANELS {

@@ -13,6 +13,42 @@ use crate::simd::{LANES, Simd, unrolled, vectorized};
 /// prefetcher stops.
 const PREFETCH_BYTES: usize = 2048;
 
+/// Prefetches a little with each piece of work, so that memory is kept busy evenly.
+#[derive(Clone, Copy)]
+pub struct Prefetcher {
+    next: *const u8,
+    stride: usize,
+}
+
+impl Prefetcher {
+    /// For the `tile`th of `tiles` passes over `unit`. Together they fetch the unit after it.
+    pub fn new<S: Simd, const T: usize>(unit: &[u8], tile: usize, tiles: usize) -> Self {
+        if tiles == 1 && both_panels_fit::<S, T>() {
+            return Self { next: unit.as_ptr().wrapping_add(PREFETCH_BYTES), stride: VECTOR_BYTES };
+        }
+        let stride = VECTOR_BYTES.div_ceil(tiles);
+        Self {
+            next: unit
+                .as_ptr()
+                .wrapping_add(unit.len() + unit.len() / VECTOR_BYTES * stride * tile),
+            stride,
+        }
+    }
+
+    /// Keeps pace with the use of `bytes` of weights.
+    #[inline(always)]
+    fn advance<S: Simd>(&mut self, s: S, bytes: usize) {
+        for _ in 0..bytes / VECTOR_BYTES {
+            s.prefetch(self.next);
+            self.next = self.next.wrapping_add(self.stride);
+        }
+    }
+}
+
+const fn both_panels_fit<S: Simd, const T: usize>() -> bool {
+    S::ROOMY || T <= 2
+}
+
 type Vector = [u8; VECTOR_BYTES];
 pub type Sums<S, const T: usize> = [<S as Simd>::F; T];
 
@@ -22,13 +58,14 @@ pub fn multiply<S: Simd, const T: usize>(
     format: Format,
     unit: &[u8],
     x: &[u32],
+    mut ahead: Prefetcher,
 ) -> [Sums<S, T>; PANELS] {
-    // Both panels at once if their sums fit in registers.
-    if const { S::ROOMY || T <= 2 } {
-        panels::<S, PANELS, T>(s, format, unit, 0, x)
+    if const { both_panels_fit::<S, T>() } {
+        panels::<S, PANELS, T>(s, format, unit, 0, x, ahead)
     } else {
-        let [first] = panels::<S, 1, T>(s, format, unit, 0, x);
-        let [second] = panels::<S, 1, T>(s, format, unit, 1, x);
+        let [first] = panels::<S, 1, T>(s, format, unit, 0, x, ahead);
+        ahead.next = ahead.next.wrapping_add(unit.len() / PANELS / VECTOR_BYTES * ahead.stride);
+        let [second] = panels::<S, 1, T>(s, format, unit, 1, x, ahead);
         [first, second]
     }
 }
@@ -40,23 +77,30 @@ fn panels<S: Simd, const P: usize, const T: usize>(
     unit: &[u8],
     first: usize,
     x: &[u32],
+    ahead: Prefetcher,
 ) -> [Sums<S, T>; P] {
     assert!(first + P <= PANELS);
     match format {
         Format::Affine { bits: 4, group, scales } => {
-            vectorized!(s, affine::<S, 4, P, T>(s, group, scales, unit, first, cast_slice(x)))
+            vectorized!(
+                s,
+                affine::<S, 4, P, T>(s, group, scales, unit, first, cast_slice(x), ahead)
+            )
         }
         Format::Affine { group, scales, .. } => {
-            vectorized!(s, affine::<S, 8, P, T>(s, group, scales, unit, first, cast_slice(x)))
+            vectorized!(
+                s,
+                affine::<S, 8, P, T>(s, group, scales, unit, first, cast_slice(x), ahead)
+            )
         }
         Format::Float(Float::Bf16) => {
-            vectorized!(s, floats(s, Float::Bf16, unit, first, cast_slice(x)))
+            vectorized!(s, floats(s, Float::Bf16, unit, first, cast_slice(x), ahead))
         }
         Format::Float(Float::F16) => {
-            vectorized!(s, floats(s, Float::F16, unit, first, cast_slice(x)))
+            vectorized!(s, floats(s, Float::F16, unit, first, cast_slice(x), ahead))
         }
         Format::Float(Float::F32) => {
-            vectorized!(s, floats(s, Float::F32, unit, first, cast_slice(x)))
+            vectorized!(s, floats(s, Float::F32, unit, first, cast_slice(x), ahead))
         }
     }
 }
@@ -72,26 +116,20 @@ fn widen<S: Simd>(s: S, float: Float, bytes: &[u8], index: usize) -> S::F {
 }
 
 #[inline(always)]
-fn prefetch_beyond<S: Simd>(s: S, bytes: &[u8]) {
-    for line in 0..bytes.len() / VECTOR_BYTES {
-        s.prefetch(bytes.as_ptr().wrapping_add(PREFETCH_BYTES + line * VECTOR_BYTES));
-    }
-}
-
-#[inline(always)]
 fn floats<S: Simd, const P: usize, const T: usize>(
     s: S,
     float: Float,
     unit: &[u8],
     first: usize,
     x: &[[f32; 2]],
+    mut ahead: Prefetcher,
 ) -> [Sums<S, T>; P] {
     let panel_bytes = 2 * LANES * float.size();
     let mut sums = [[s.zero(); T]; P];
     for (both, x) in unit.chunks_exact(PANELS * panel_bytes).zip(x.as_chunks::<T>().0) {
         for p in 0..P {
             let weights = &both[(first + p) * panel_bytes..][..panel_bytes];
-            prefetch_beyond(s, weights);
+            ahead.advance(s, panel_bytes);
             if float == Float::Bf16 {
                 let pairs = pod_read_unaligned(weights);
                 for t in 0..T {
@@ -118,13 +156,17 @@ fn affine<S: Simd, const BITS: usize, const P: usize, const T: usize>(
     unit: &[u8],
     first: usize,
     x: &[Block],
+    mut ahead: Prefetcher,
 ) -> [Sums<S, T>; P] {
     let mut sums = [[s.zero(); T]; P];
     let blocks = group / BLOCK;
     let groups = unit.chunks_exact(group_bytes(BITS as u8, group, float));
     for (packed, x) in groups.zip(x.as_chunks::<T>().0.chunks_exact(blocks)) {
         let (header, codes) = packed.split_at(header_bytes(float));
-        prefetch_beyond(s, &header[..2 * VECTOR_BYTES]);
+        ahead.advance(s, P * VECTOR_BYTES);
+        if float == Float::F32 {
+            ahead.advance(s, P * VECTOR_BYTES);
+        }
         let (mut scales, mut biases) = ([s.zero(); P], [s.zero(); P]);
         for p in 0..P {
             scales[p] = widen(s, float, header, 2 * (first + p));
@@ -134,7 +176,7 @@ fn affine<S: Simd, const BITS: usize, const P: usize, const T: usize>(
             codes.as_chunks::<VECTOR_BYTES>().0.as_chunks::<BITS>().0.as_chunks::<PANELS>().0;
         for (both, x) in codes.iter().zip(x) {
             let codes = &both[first..first + P];
-            prefetch_beyond(s, codes.as_flattened().as_flattened());
+            ahead.advance(s, P * BITS * VECTOR_BYTES);
             let dots = block_dots::<S, BITS, P, T>(s, codes, x);
             for t in 0..T {
                 for p in 0..P {

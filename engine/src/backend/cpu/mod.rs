@@ -3,24 +3,34 @@
 //! A whole forward pass is one primitive, and sampling another. With a node for each operation,
 //! `async_eval` would block for most of a step and keep taking a core from the kernels.
 
+mod disk;
+mod kv_file;
 mod packed;
 mod packed_cache;
 mod pages;
 mod pass;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    io,
+    path::Path,
+    sync::{Arc, Mutex, atomic::AtomicBool},
+};
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use kernels::Cpu;
+
 use mlx_bridge::{Array, Dtype, try_kernel};
 pub use packed_cache::forget_packed_weights;
 
 use self::{
+    kv_file::KvFile,
     packed::PackedWeights,
     pages::{Pages, SharedPages},
-    pass::{Pass, Sequence, Workspace},
+    pass::{Pass, Sequence},
 };
-use super::{Backend, Batch, Cache, Draw, Feed, LoadOptions, LoadWatcher, NO_TOKEN, StepOptions};
+use super::{
+    Backend, Batch, Cache, Draw, Feed, LoadOptions, LoadWatcher, NO_TOKEN, StepOptions, unpoisoned,
+};
 use crate::{
     Result,
     model::{Blueprint, Graph},
@@ -33,14 +43,10 @@ pub struct CpuBackend(Arc<Shared>);
 struct Shared {
     graph: Graph,
     weights: PackedWeights,
-    workspace: Mutex<Workspace>,
-}
-
-impl Shared {
-    fn workspace(&self) -> MutexGuard<'_, Workspace> {
-        // It holds only scratch, which a panic cannot leave in a state that matters.
-        self.workspace.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+    options: LoadOptions,
+    spare_buffers: Mutex<Vec<Vec<f32>>>,
+    /// Of all that decides the values in a KV cache.
+    fingerprint: u64,
 }
 
 impl Backend for CpuBackend {
@@ -51,16 +57,22 @@ impl Backend for CpuBackend {
 
     fn load(
         blueprint: Blueprint,
-        options: &LoadOptions<'_>,
+        options: &LoadOptions,
         watcher: &mut dyn LoadWatcher,
     ) -> Result<Self> {
-        let mut cpu = options.start_cpu()?;
-        let weights = PackedWeights::load(&blueprint, &mut cpu, options.weight_cache, watcher)?;
-        Ok(Self(Arc::new(Shared {
-            graph: blueprint.graph,
-            weights,
-            workspace: Mutex::new(Workspace::new(cpu)),
-        })))
+        let cache = options.weight_cache.as_deref();
+        let weights = PackedWeights::load(&blueprint, &mut options.cpu(), cache, watcher)?;
+        let (graph, mut hasher) = (blueprint.graph, DefaultHasher::new());
+        (weights.fingerprint, options.isa.name(), env!("CARGO_PKG_VERSION"), graph.heads)
+            .hash(&mut hasher);
+        graph
+            .inverse_frequencies
+            .iter()
+            .chain([&graph.norm_eps])
+            .for_each(|value| value.to_bits().hash(&mut hasher));
+        let (options, spare_buffers, fingerprint) =
+            (options.clone(), Mutex::default(), hasher.finish());
+        Ok(Self(Arc::new(Shared { graph, weights, options, spare_buffers, fingerprint })))
     }
 
     fn graph(&self) -> &Graph {
@@ -99,7 +111,8 @@ impl Backend for CpuBackend {
             pass.run(
                 &shared.graph,
                 &shared.weights,
-                &mut shared.workspace(),
+                &mut shared.options.cpu(),
+                &mut unpoisoned(&shared.spare_buffers),
                 cast_slice(inputs[0]),
                 cast_slice_mut(logits),
             )
@@ -112,7 +125,6 @@ impl Backend for CpuBackend {
         let draws: Vec<_> =
             draws.iter().map(|draw| (draw.sampler, draw.position, draw.recent.is_some())).collect();
         self.primitive(&inputs, &[draws.len()], Dtype::Uint32, move |shared, inputs, tokens| {
-            let cpu: &Cpu = &shared.workspace().cpu;
             let mut recents = inputs[1..].iter();
             let rows = cast_slice(inputs[0])
                 .chunks_exact(shared.graph.vocabulary)
@@ -122,10 +134,31 @@ impl Backend for CpuBackend {
                     .then(|| recents.next())
                     .flatten()
                     .map_or(&[][..], |ids| cast_slice(ids));
-                *token = cpu.sample(&sampler, position, recent, logits).unwrap_or(NO_TOKEN);
+                let pick = shared.options.isa.sample(&sampler, position, recent, logits);
+                *token = pick.map_or(NO_TOKEN, |pick| pick.token);
             }
             Ok(())
         })
+    }
+
+    fn restore(
+        &self,
+        cache: &mut Cache<Self::Kv>,
+        tokens: &[u32],
+        file: &Path,
+        interrupt: &AtomicBool,
+    ) {
+        let held = cache.checkpoint().position();
+        let file = KvFile::new(file, self.graph(), self.0.fingerprint, tokens);
+        let restored = file.restore(&mut cache.kv.lock(), held, interrupt) - held;
+        for layer in 0..self.graph().layers {
+            cache.append(layer, restored);
+        }
+    }
+
+    fn save(&self, cache: &Cache<Self::Kv>, tokens: &[u32], file: &Path) -> io::Result<()> {
+        let held = &tokens[..cache.checkpoint().position()];
+        KvFile::new(file, self.graph(), self.0.fingerprint, held).save(&mut cache.kv.lock())
     }
 }
 

@@ -22,6 +22,8 @@ use crate::{
 pub struct PackedWeights {
     memory: Mmap,
     matrices: Vec<Placed>,
+    /// Of the checkpoint and of how it was packed.
+    pub fingerprint: u64,
 }
 
 struct Placed {
@@ -47,11 +49,11 @@ impl PackedWeights {
             matrix.layout.hash(&mut fingerprint);
             matrices.push(Placed { layout: matrix.layout, place, bias: matrix.bias.clone() });
         }
-        let entry = cache.map(|cache| {
-            Entry::new(cache, blueprint.checkpoint.folder(), bytes, fingerprint.finish())
-        });
+        let fingerprint = fingerprint.finish();
+        let entry =
+            cache.map(|cache| Entry::new(cache, blueprint.checkpoint.folder(), bytes, fingerprint));
         match entry.as_ref().map(Entry::map) {
-            Some(Ok(memory)) => return Ok(Self { memory, matrices }),
+            Some(Ok(memory)) => return Ok(Self { memory, matrices, fingerprint }),
             Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => {
                 watcher.note(format!(
                     "packing the weights again, since the cached ones are unusable: {error}"
@@ -81,7 +83,7 @@ impl PackedWeights {
         if let Some(Err(error)) = entry.map(|entry| entry.store(&memory[..bytes])) {
             watcher.note(format!("the packed weights were not cached: {error}"));
         }
-        Ok(Self { memory: memory.make_read_only().map_err(no_memory)?, matrices })
+        Ok(Self { memory: memory.make_read_only().map_err(no_memory)?, matrices, fingerprint })
     }
 
     pub fn bytes(&self) -> usize {

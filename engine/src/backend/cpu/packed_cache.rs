@@ -2,27 +2,20 @@
 //! fingerprint of what they were made from and their checksum.
 
 use std::{
-    cmp::Reverse,
-    fs::{self, DirBuilder, File},
+    fs::{self, File},
     hash::{DefaultHasher, Hash, Hasher},
     io::{self, Write},
-    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
-    time::{Duration, SystemTime},
+    time::SystemTime,
 };
 
 use memmap2::Mmap;
 
+use super::disk;
 use crate::platform;
 
 /// Past this, the files that were used longest ago are removed.
 const LIMIT_BYTES: u64 = 16_000_000_000;
-/// A cache is not worth a full disk.
-const LEAVE_FREE_BYTES: u64 = 2_000_000_000;
-const EXTENSION: &str = "packed";
-const UNFINISHED: &str = "unfinished";
-/// An unfinished file this old was left by a process that died.
-const ABANDONED_AFTER: Duration = Duration::from_secs(600);
 
 pub struct Entry<'a> {
     cache: &'a Path,
@@ -50,7 +43,7 @@ fn prefix(folder: &Path) -> String {
 impl<'a> Entry<'a> {
     /// The size keeps a model's precisions apart, while a stale file is replaced by its successor.
     pub fn new(cache: &'a Path, folder: &Path, bytes: usize, fingerprint: u64) -> Self {
-        let path = cache.join(format!("{}{bytes}.{EXTENSION}", prefix(folder)));
+        let path = cache.join(format!("{}{bytes}.packed", prefix(folder)));
         Self { cache, path, bytes, fingerprint, limit: LIMIT_BYTES }
     }
 
@@ -71,21 +64,10 @@ impl<'a> Entry<'a> {
     }
 
     pub fn store(&self, weights: &[u8]) -> io::Result<()> {
-        let bytes = weights.len() as u64;
-        let room = self
-            .limit
-            .checked_sub(bytes)
-            .ok_or_else(|| io::Error::other("they exceed the cache's limit"))?;
-        DirBuilder::new().recursive(true).mode(0o700).create(self.cache)?;
         let _ = fs::remove_file(&self.path);
-        self.shrink_to(room)?;
-        let disk = rustix::fs::statvfs(self.cache)?;
-        if disk.f_bavail.saturating_mul(disk.f_frsize) < bytes + LEAVE_FREE_BYTES {
-            return Err(io::Error::other("the disk is nearly full"));
-        }
+        disk::make_room(&self.path, weights.len() as u64, self.limit)?;
         // No sync: the checksum catches a file that a power cut has left incomplete.
-        let mut file =
-            tempfile::Builder::new().suffix(&format!(".{UNFINISHED}")).tempfile_in(self.cache)?;
+        let mut file = tempfile::Builder::new().suffix(disk::UNFINISHED).tempfile_in(self.cache)?;
         file.write_all(weights)?;
         file.write_all(&self.trailer(weights))?;
         file.persist(&self.path)?;
@@ -95,36 +77,12 @@ impl<'a> Entry<'a> {
     fn trailer(&self, weights: &[u8]) -> Vec<u8> {
         [&self.fingerprint.to_le_bytes()[..], &crc32fast::hash(weights).to_le_bytes()].concat()
     }
-
-    fn shrink_to(&self, room: u64) -> io::Result<()> {
-        let about = |file: fs::DirEntry| {
-            let metadata = file.metadata().ok()?;
-            Some((metadata.modified().ok()?, metadata.len(), file.path()))
-        };
-        let mut files: Vec<_> = fs::read_dir(self.cache)?.flatten().filter_map(about).collect();
-        files.sort_by_key(|file| Reverse(file.0));
-        let mut total = 0;
-        for (used, bytes, path) in files {
-            let unwanted = match path.extension().and_then(|extension| extension.to_str()) {
-                Some(EXTENSION) => total + bytes > room,
-                Some(UNFINISHED) => {
-                    total + bytes > room || used.elapsed().is_ok_and(|age| age > ABANDONED_AFTER)
-                }
-                _ => continue,
-            };
-            if unwanted {
-                // Another copy of the app may have got there first.
-                let _ = fs::remove_file(path);
-            } else {
-                total += bytes;
-            }
-        }
-        Ok(())
-    }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     const WEIGHTS: [u8; 100] = [7; 100];
@@ -164,7 +122,7 @@ mod tests {
         }
         a.map().unwrap();
         d.store(&WEIGHTS).unwrap();
-        assert!(d.store(&[0; 351]).is_err());
+        assert!(entry(cache.path(), "e", 1).store(&[0; 351]).is_err());
         forget_packed_weights(cache.path(), Path::new("c")).unwrap();
         assert_eq!([a, b, c, d].map(|stored| stored.map().is_ok()), [true, false, false, true]);
     }

@@ -3,13 +3,13 @@
 
 use std::{
     io,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
-use kernels::PAGE;
+use kernels::{KV_BLOCK, PAGE};
 use memmap2::MmapMut;
 
-use crate::{model::Graph, platform};
+use crate::{backend::unpoisoned, model::Graph, platform};
 
 /// The kernels write to it in place, in the order in which steps were scheduled.
 #[derive(Clone, Default)]
@@ -20,8 +20,7 @@ pub struct Pages(Vec<MmapMut>);
 
 impl SharedPages {
     pub fn lock(&self) -> MutexGuard<'_, Pages> {
-        // What a panic leaves half written is beyond the positions that rollback keeps.
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        unpoisoned(&self.0)
     }
 }
 
@@ -36,6 +35,19 @@ impl Pages {
             self.0.push(platform::large_memory(Self::bytes(graph, PAGE))?);
         }
         Ok(())
+    }
+
+    pub fn block_bytes(graph: &Graph) -> usize {
+        Self::bytes(graph, PAGE) / (PAGE / KV_BLOCK)
+    }
+
+    /// Shows `visit` each piece of a block of positions, always in the same order.
+    pub fn visit_block(&mut self, graph: &Graph, block: usize, mut visit: impl FnMut(&mut [u8])) {
+        let (page, within) = (block * KV_BLOCK / PAGE, block % (PAGE / KV_BLOCK));
+        let pieces: Vec<_> = graph.heads.block_ranges(within).collect();
+        for layer in self.0[page].chunks_exact_mut(graph.heads.page_bytes()).take(graph.layers) {
+            pieces.iter().for_each(|piece| visit(&mut layer[piece.clone()]));
+        }
     }
 
     pub fn of_layer(&mut self, graph: &Graph, layer: usize) -> Vec<&mut [u8]> {

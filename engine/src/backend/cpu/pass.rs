@@ -14,17 +14,6 @@ use kernels::{Cpu, Linear, Norm, Rotation, Span, reuse};
 use super::{packed::PackedWeights, pages::SharedPages};
 use crate::model::{Graph, Op};
 
-pub struct Workspace {
-    pub cpu: Cpu,
-    spare_buffers: Vec<Vec<f32>>,
-}
-
-impl Workspace {
-    pub fn new(cpu: Cpu) -> Self {
-        Self { cpu, spare_buffers: Vec::new() }
-    }
-}
-
 pub struct Sequence {
     pub rows: Range<usize>,
     /// Of the first row.
@@ -67,7 +56,8 @@ impl Pass {
         &self,
         graph: &Graph,
         weights: &PackedWeights,
-        space: &mut Workspace,
+        cpu: &mut Cpu,
+        spare_buffers: &mut Vec<Vec<f32>>,
         tokens: &[u32],
         logits: &mut [f32],
     ) -> mlx_bridge::Result<()> {
@@ -89,11 +79,8 @@ impl Pass {
             if self.interrupt.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
                 return Ok(());
             }
-            let mut out = Activations {
-                buffer: space.spare_buffers.pop().unwrap_or_default(),
-                rows: 0,
-                width: 0,
-            };
+            let mut out =
+                Activations { buffer: spare_buffers.pop().unwrap_or_default(), rows: 0, width: 0 };
             match op {
                 Op::Embed { matrix } => {
                     let Linear { layout, packed, .. } = weights.linear(matrix);
@@ -112,7 +99,7 @@ impl Pass {
                         ..weights.linear(matrix)
                     };
                     let input = &values[input];
-                    space.cpu.linear(
+                    cpu.linear(
                         &layer,
                         input.values(),
                         out.shaped(input.rows, layer.layout.outputs),
@@ -127,13 +114,7 @@ impl Pass {
                             rows: rows.clone(),
                             position: *position,
                         };
-                        space.cpu.attention(
-                            graph.heads,
-                            &rotation,
-                            &mut span,
-                            values[qkv].values(),
-                            out,
-                        );
+                        cpu.attention(graph.heads, &rotation, &mut span, values[qkv].values(), out);
                     }
                 }
                 Op::WantedRows { input } => {
@@ -151,12 +132,12 @@ impl Pass {
             }
             values.push(out);
             for input in op.inputs().filter(|&input| last_use[input] == index) {
-                space.spare_buffers.push(mem::take(&mut values[input].buffer));
+                spare_buffers.push(mem::take(&mut values[input].buffer));
             }
         }
         if let Some(last) = values.pop() {
             logits.copy_from_slice(last.values());
-            space.spare_buffers.push(last.buffer);
+            spare_buffers.push(last.buffer);
         }
         Ok(())
     }

@@ -30,7 +30,7 @@ impl Backend for PortableBackend {
 
     fn load(
         blueprint: Blueprint,
-        options: &LoadOptions<'_>,
+        options: &LoadOptions,
         watcher: &mut dyn LoadWatcher,
     ) -> Result<Self> {
         let Blueprint { graph, matrices: sources, .. } = blueprint;
@@ -41,7 +41,7 @@ impl Backend for PortableBackend {
             }
             _ => Dtype::Float32,
         };
-        let cpu = options.start_cpu()?;
+        let cpu = options.cpu();
         let mut matrices = Vec::new();
         for matrix in &sources {
             watcher.progress(matrices.len() as f32 / sources.len() as f32)?;

@@ -1,3 +1,6 @@
+mod drafts;
+mod reuse;
+
 use std::{fs, path::Path, sync::atomic::Ordering};
 
 use kernels::Isa;
@@ -16,6 +19,7 @@ struct Chat<B: Backend> {
     decoder: Decoder<B>,
     format: ChatFormat,
     context: usize,
+    reading_ahead: bool,
 }
 
 struct Turn {
@@ -61,8 +65,14 @@ fn drilled(
 impl<B: Backend> Chat<B> {
     fn open(folder: &Path) -> Self {
         let bits = if B::FAILURE_SPARES_CACHE { 8 } else { 16 };
-        let decoder = Decoder::new(load(folder, bits, &options(Isa::best(), 2)).unwrap());
-        Self { decoder, format: ChatFormat::open(folder).unwrap(), context: 2048 }
+        let options = options(Isa::best(), 2);
+        let decoder = Decoder::new(load(folder, bits, &options).unwrap(), options);
+        Self {
+            decoder,
+            format: ChatFormat::open(folder).unwrap(),
+            context: 2048,
+            reading_ahead: false,
+        }
     }
 
     fn forget(&mut self) {
@@ -89,8 +99,15 @@ impl<B: Backend> Chat<B> {
                 _ => {}
             }
         };
-        let job =
-            Job { request, format: &self.format, context: self.context, cancel: &cancel, emit };
+        let job = Job {
+            request,
+            format: &self.format,
+            context: self.context,
+            cancel: &cancel,
+            emit,
+            warn: &|_| {},
+            reading_ahead: self.reading_ahead,
+        };
         Turn { outcome: self.decoder.generate(job), tokens, text }
     }
 
@@ -220,9 +237,10 @@ fn each_way_to_end_rolls_back<B: Backend>() {
             |event: &Event| matches!(event, Event::Token { token, .. } if *token == whole[index]);
         let turn = chat.ask_until(&Request { max_tokens: None, ..request(&prompt) }, at_token);
         assert_eq!((turn.reason(), &turn.tokens[..]), (FinishReason::Cancelled, through));
+        // The lookahead step has fed the last token, unless the stop came before priming.
         chat.assert_goes_on_from(
             &[&prompt, through],
-            PROMPT + index + 1,
+            PROMPT + index + usize::from(index > 0),
             &format!("stop at {index}"),
         );
 

@@ -1,0 +1,81 @@
+//! A small model with the same vocabulary. It samples with the reply's own noise, so it tends to pick the
+//! same token at any temperature.
+
+use std::path::Path;
+
+use kernels::{Isa, PENALTY_WINDOW, Pick, Sampler};
+use mlx_bridge::Array;
+use prompt::ModelConfig;
+
+use crate::{
+    Result,
+    backend::{Backend, Cache, Feed, LoadOptions, StepOptions},
+    model::Blueprint,
+};
+
+/// When it is further behind than this, it reads only this much: the latest text decides most guesses.
+const CATCH_UP: usize = 256;
+/// Keeps its attention cheap however long the chat is.
+const CONTEXT: usize = 1536;
+
+pub struct SmallModel<B: Backend> {
+    backend: B,
+    cache: Cache<B::Kv>,
+    /// What the cache holds: the sequence from `start` on.
+    read: Vec<u32>,
+    start: usize,
+}
+
+impl<B: Backend> SmallModel<B> {
+    pub fn load(folder: &Path, options: &LoadOptions) -> Result<Self> {
+        let config = ModelConfig::read(folder)?;
+        let bits = config.run_bits(config.quantization.is_none().then_some(4))?;
+        prompt::fit(&config, bits, Some(CONTEXT), prompt::available_memory())?;
+        let backend = B::load(Blueprint::read(folder, &config, bits)?, options, &mut ())?;
+        Ok(Self { cache: backend.new_cache(), backend, read: Vec::new(), start: 0 })
+    }
+
+    /// Where in `tokens` its view should start, and how much of that view it has read.
+    fn view(&self, tokens: &[u32]) -> (usize, usize) {
+        let seen = tokens[..tokens.len() - 1].get(self.start..).unwrap_or_default();
+        let kept = self.read.iter().zip(seen).take_while(|(read, token)| read == token).count();
+        let too_short = self.start > 0 && seen.len() < CATCH_UP / 2;
+        if too_short || seen.len() >= CONTEXT || seen.len() - kept >= CATCH_UP {
+            (tokens.len().saturating_sub(CATCH_UP), 0)
+        } else {
+            (self.start, kept)
+        }
+    }
+
+    /// The tokens that it has to read before it can pick what follows `tokens`.
+    pub fn backlog(&self, tokens: &[u32]) -> usize {
+        let (start, kept) = self.view(tokens);
+        tokens.len() - start - kept
+    }
+
+    /// None if its output is not a number.
+    pub fn pick(&mut self, tokens: &[u32], sampler: &Sampler) -> Result<Option<Pick>> {
+        let (start, kept) = self.view(tokens);
+        self.cache.rollback(self.cache.checkpoint_within(kept));
+        self.read.truncate(kept);
+        self.start = start;
+
+        let unread = &tokens[start + kept..];
+        let fed = Array::try_from_slice(unread, &[unread.len()])?;
+        let feed =
+            Feed { cache: &mut self.cache, tokens: fed, wanted: unread.len() - 1..unread.len() };
+        let logits =
+            self.backend.forward(&mut [feed], &StepOptions::default())?.try_to_vec::<f32>()?;
+        self.read.extend(unread);
+        let recent = &tokens[tokens.len().saturating_sub(PENALTY_WINDOW)..];
+        Ok(Isa::best().sample(sampler, tokens.len(), recent, &logits))
+    }
+
+    pub fn forget(&mut self) {
+        (self.cache, self.read) = (self.backend.new_cache(), Vec::new());
+    }
+
+    pub fn bytes_outside_mlx(&self) -> usize {
+        self.backend.bytes_outside_mlx(self.read.len())
+    }
+}
