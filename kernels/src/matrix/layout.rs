@@ -1,21 +1,19 @@
 //! How a packed matrix lies in memory.
 //!
-//! A *panel* is 16 rows, one to a lane, so that a product never sums across lanes. A *unit* is two
-//! panels, interleaved so that it is read as one stream. A gated matrix pairs each panel of the gate
-//! with the same rows of the up projection.
+//! It is a row of *panels*. A panel is 16 rows, one to a lane, so that a product never sums across
+//! lanes. A *unit* of work is one panel from each half of the matrix: two streams draw more from memory
+//! than one, and the halves of a gated matrix are the gate and the up projection.
 //!
-//! - Floats: for each pair of inputs, each panel's 32 weights. bfloat16 keeps a row's two together;
-//!   the other types have the first input's 16, then the second's.
-//! - Affine: for each group, both panels' 16 scales and 16 biases; then, for each *block* of 32 inputs,
-//!   each panel's vectors of codes. A lane of a vector has four bytes: four inputs at 8 bits, or eight
-//!   at 4 bits, the first four in the low nibbles.
+//! - Floats: for each pair of inputs, 32 weights. bfloat16 keeps a row's two together; the other types
+//!   have the first input's 16, then the second's.
+//! - Affine: for each group, 16 scales, 16 biases, then vectors of codes. A lane of a vector has four
+//!   bytes: four inputs at 8 bits, or eight at 4 bits, the first four in the low nibbles.
 
 use half::{bf16, f16};
 
 use crate::simd::LANES;
 
 pub const PANELS: usize = 2;
-pub const UNIT_ROWS: usize = PANELS * LANES;
 /// Inputs that share an activation scale.
 pub const BLOCK: usize = 32;
 pub const VECTOR_BYTES: usize = 64;
@@ -106,61 +104,59 @@ pub struct Layout {
 impl Layout {
     pub const INPUT_MULTIPLE: usize = BLOCK;
     /// Changes whenever the same weights would pack to other bytes.
-    pub const VERSION: u32 = 1;
+    pub const VERSION: u32 = 2;
 
     /// A multiple of 64.
     pub fn bytes(&self) -> usize {
-        self.units() * self.unit_bytes()
+        PANELS * self.units() * self.panel_bytes()
     }
 
     pub(super) fn units(&self) -> usize {
-        self.outputs.div_ceil(if self.gated { LANES } else { UNIT_ROWS })
+        self.outputs.div_ceil(if self.gated { LANES } else { PANELS * LANES })
     }
 
-    pub(super) fn unit_bytes(&self) -> usize {
+    pub(super) fn panel_bytes(&self) -> usize {
         match self.format {
-            Format::Float(float) => UNIT_ROWS * self.inputs * float.size(),
+            Format::Float(float) => LANES * self.inputs * float.size(),
             Format::Affine { bits, group, scales } => {
                 self.inputs / group * group_bytes(bits, group, scales)
             }
         }
     }
 
-    /// The source row, gate rows first, that stands at `slot` of a unit. None in the padding.
-    pub(super) fn row_at(&self, unit: usize, slot: usize) -> Option<usize> {
-        let (output, first) = match self.gated {
-            true => (unit * LANES + slot % LANES, slot / LANES * self.outputs),
-            false => (unit * UNIT_ROWS + slot, 0),
-        };
-        (output < self.outputs).then_some(first + output)
+    /// The source row, gate rows first, that stands at `lane` of a panel. None in the padding.
+    pub(super) fn row_at(&self, panel: usize, lane: usize) -> Option<usize> {
+        let is_up = self.gated && panel >= self.units();
+        let (panel, first) = if is_up { (panel - self.units(), self.outputs) } else { (panel, 0) };
+        Some(panel * LANES + lane)
+            .filter(|&output| output < self.outputs)
+            .map(|output| first + output)
     }
 }
 
 pub fn header_bytes(scales: Float) -> usize {
-    2 * UNIT_ROWS * scales.size()
+    2 * LANES * scales.size()
 }
 
 pub fn group_bytes(bits: u8, group: usize, scales: Float) -> usize {
-    header_bytes(scales) + UNIT_ROWS * group * usize::from(bits) / 8
+    header_bytes(scales) + LANES * group * usize::from(bits) / 8
 }
 
-/// Where in a unit the float weight of `slot` for `input` is.
+/// Where in a panel the float weight of `lane` for `input` is.
 #[inline(always)]
-pub fn float_offset(float: Float, slot: usize, input: usize) -> usize {
-    let (panel, lane) = (slot / LANES, slot % LANES);
+pub fn float_offset(float: Float, lane: usize, input: usize) -> usize {
     let within = if float == Float::Bf16 { lane * 2 + input % 2 } else { input % 2 * LANES + lane };
-    ((input / 2 * PANELS + panel) * 2 * LANES + within) * float.size()
+    (input / 2 * 2 * LANES + within) * float.size()
 }
 
-/// Where in a group's header the scale and the bias of `slot` are.
+/// Where in a group's header the scale and the bias of `lane` are.
 #[inline(always)]
-pub fn header_offsets(scales: Float, slot: usize) -> [usize; 2] {
-    let scale = (slot / LANES * 2 * LANES + slot % LANES) * scales.size();
-    [scale, scale + LANES * scales.size()]
+pub fn header_offsets(scales: Float, lane: usize) -> [usize; 2] {
+    [lane * scales.size(), (LANES + lane) * scales.size()]
 }
 
-/// Where among a group's codes the `word`th four bytes of `slot` are. A block has `bits` words.
+/// Where among a group's codes the `word`th four bytes of `lane` are.
 #[inline(always)]
-pub fn word_offset(bits: usize, slot: usize, word: usize) -> usize {
-    ((word / bits * PANELS + slot / LANES) * bits + word % bits) * VECTOR_BYTES + slot % LANES * 4
+pub fn word_offset(lane: usize, word: usize) -> usize {
+    word * VECTOR_BYTES + lane * 4
 }

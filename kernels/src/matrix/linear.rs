@@ -55,14 +55,11 @@ impl Cpu {
         });
 
         let out = Disjoint::new(out);
-        let unit_bytes = layout.unit_bytes();
-        self.pool.for_each(layout.units(), |index| {
-            let unit = Unit {
-                layer,
-                index,
-                weights: &layer.packed[index * unit_bytes..][..unit_bytes],
-                out: &out,
-            };
+        let (units, panel_bytes) = (layout.units(), layout.panel_bytes());
+        self.pool.for_each(units, |index| {
+            let panels = [index, units + index];
+            let weights = panels.map(|panel| &layer.packed[panel * panel_bytes..][..panel_bytes]);
+            let unit = Unit { layer, panels, weights, out: &out };
             for (tile, x) in prepared.chunks_exact(tile_words).enumerate() {
                 match tiles[tile].len() {
                     8 if S::ROOMY => unit.apply::<S, 8>(s, &tiles, tile, x),
@@ -78,14 +75,14 @@ impl Cpu {
 
 struct Unit<'a> {
     layer: &'a Linear<'a>,
-    index: usize,
-    weights: &'a [u8],
+    panels: [usize; PANELS],
+    weights: [&'a [u8]; PANELS],
     out: &'a Disjoint<'a, f32>,
 }
 
 impl Unit<'_> {
     fn apply<S: Simd, const T: usize>(&self, s: S, tiles: &[Range<usize>], tile: usize, x: &[u32]) {
-        let ahead = Prefetcher::new::<S, T>(self.weights, tile, tiles.len());
+        let ahead = Prefetcher::new::<S, T>(self.weights[0].len(), tile, tiles.len());
         let layout = &self.layer.layout;
         let sums = tile::multiply::<S, T>(s, layout.format, self.weights, x, ahead);
         vectorized!(s, {
@@ -93,7 +90,7 @@ impl Unit<'_> {
                 let mut panels = [sums[0][t], sums[1][t]];
                 if let Some(bias) = self.layer.bias {
                     for p in 0..PANELS {
-                        if let Some(row) = layout.row_at(self.index, p * LANES) {
+                        if let Some(row) = layout.row_at(self.panels[p], 0) {
                             panels[p] = s.add(panels[p], load_up_to_16(s, &bias[row..]));
                         }
                     }
@@ -102,12 +99,12 @@ impl Unit<'_> {
                     self.store(
                         s,
                         token,
-                        self.index * LANES,
+                        self.panels[0] * LANES,
                         s.mul(math::silu(s, panels[0]), panels[1]),
                     );
                 } else {
                     for p in 0..PANELS {
-                        self.store(s, token, (self.index * PANELS + p) * LANES, panels[p]);
+                        self.store(s, token, self.panels[p] * LANES, panels[p]);
                     }
                 }
             }

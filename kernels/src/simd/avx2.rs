@@ -30,7 +30,7 @@ macro_rules! halves {
 fn pinned([mut low, mut high]: I) -> I {
     // SAFETY: it holds no instruction.
     unsafe {
-        asm!("/* {0} {1} */", inout(ymm_reg) low, inout(ymm_reg) high, options(nostack, preserves_flags))
+        asm!("/* {0} {1} */", inout(ymm_reg) low, inout(ymm_reg) high, options(nomem, nostack, preserves_flags))
     };
     [low, high]
 }
