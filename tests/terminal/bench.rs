@@ -1,6 +1,6 @@
 //! Times the chat app through a pseudo-terminal of 160x50.
 //!
-//! `cargo bench --bench terminal [-- launch|long-chat|long-reply|paste|search|decode]`
+//! `cargo bench --bench terminal [-- launch|long-chat|long-reply|paste|search|decode|read-ahead|reopen]`
 
 #[allow(dead_code)] // shared with the tests
 mod pty;
@@ -8,6 +8,7 @@ mod pty;
 mod support;
 
 use std::{
+    fs,
     thread::{self, sleep},
     time::{Duration, Instant},
 };
@@ -134,26 +135,28 @@ fn launch(home: &Home) -> Result<()> {
     let mut app = app(home, &[]);
     app.send("Say hello.\r").see(" tok/s").see("tab select");
     sleep(Duration::from_secs(1));
-    // Linux alone tells how long each thread has run, in nanoseconds.
-    let cpu = |pid: u32| -> Option<u64> {
-        let threads = std::fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten();
-        threads
-            .map(|thread| {
-                std::fs::read_to_string(thread.path().join("schedstat"))
-                    .ok()?
-                    .split(' ')
-                    .next()?
-                    .parse::<u64>()
-                    .ok()
-            })
-            .sum()
-    };
-    let before = cpu(app.pid());
+    let before = cpu_time(app.pid());
     sleep(Duration::from_secs(5));
-    if let (Some(before), Some(after)) = (before, cpu(app.pid())) {
-        println!("{:7} µs of the app's CPU time in 5 s of idling", (after - before) / 1000);
+    if let Some((before, after)) = before.zip(cpu_time(app.pid())) {
+        println!(
+            "{:7} µs of CPU time in 5 s of idling, app and runner",
+            (after - before).as_micros()
+        );
     }
     Ok(())
+}
+
+/// How long the threads of a process and its children have run. Only Linux tells.
+fn cpu_time(pid: u32) -> Option<Duration> {
+    let mut total = Duration::ZERO;
+    for thread in fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten() {
+        let read = |name| fs::read_to_string(thread.path().join(name)).ok();
+        total += Duration::from_nanos(read("schedstat")?.split(' ').next()?.parse().ok()?);
+        for child in read("children")?.split_whitespace() {
+            total += cpu_time(child.parse().ok()?)?;
+        }
+    }
+    Some(total)
 }
 
 fn long_chat(home: &Home) -> Result<()> {
@@ -299,7 +302,7 @@ fn search(home: &Home) -> Result<()> {
 /// The same seeded reply from `run` and in the chat, in turns.
 fn decode(home: &Home) -> Result<()> {
     const PROMPT: &str = "Write a long tutorial on Python, with lists and code.";
-    let arguments = ["--seed", "1", "--max-tokens", "500"];
+    let arguments = ["--seed", "1", "--max-tokens", "300"];
     let mut pairs = Vec::new();
     for _ in 0..7 {
         let ran = Ran::of(
@@ -329,6 +332,73 @@ fn decode(home: &Home) -> Result<()> {
     Ok(())
 }
 
+const LARGER_MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
+
+fn larger_app(home: &Home, arguments: &[&str]) -> Result<Pty> {
+    let mut command = pty::command(BINARY, home);
+    command.args(["-m", &hub::fetch(LARGER_MODEL)?.to_string_lossy(), "--max-tokens", "1"]);
+    command.args(arguments);
+    let mut app = Pty::spawn(command, COLS, ROWS);
+    app.see("8-bit");
+    Ok(app)
+}
+
+/// From Enter to the end of a reply of one token, on the screen, and the size of its prompt.
+fn first_token(app: &mut Pty, home: &Home) -> Result<(Duration, usize)> {
+    let replies =
+        |output: &pty::Output| output.parser.screen().contents().matches("1 token ·").count();
+    let before = replies(&app.output());
+    let time =
+        timed(app, |app| app.send(ENTER).until("a token", |output| replies(output) > before));
+    app.send("\x11").wait();
+    let chat = Store::open(&home.paths().chats_database())?.latest()?.context("no chat")?;
+    Ok((
+        time,
+        chat.last().and_then(|last| last.reply.as_ref()).context("no reply")?.stats.prompt_tokens,
+    ))
+}
+
+fn wait_until_idle(app: &Pty) {
+    let mut last = None;
+    while std::mem::replace(&mut last, Some(cpu_time(app.pid()))) != last {
+        sleep(Duration::from_secs(1));
+    }
+}
+
+fn prose(sentences: std::ops::Range<usize>) -> String {
+    sentences
+        .map(|n| format!("In year {n} the harbour was rebuilt and trade grew again.\n"))
+        .collect()
+}
+
+fn read_ahead(home: &Home) -> Result<()> {
+    for round in 0..3 {
+        let mut app = larger_app(home, &[])?;
+        app.paste(&prose(100 + round..232 + round));
+        if round == 0 {
+            sleep(Duration::from_millis(400));
+            report("key to screen while the engine reads ahead", type_keys(&mut app));
+        }
+        wait_until_idle(&app);
+        let (time, tokens) = first_token(&mut app, home)?;
+        report(&format!("Enter to the first token after a pause, {tokens} tokens"), vec![time]);
+    }
+    Ok(())
+}
+
+fn reopen(home: &Home) -> Result<()> {
+    home.write_config("read_ahead = false");
+    let (time, tokens) = first_token(larger_app(home, &[])?.paste(&prose(100..365)), home)?;
+    report(&format!("Enter to the first token, prefilling {tokens} tokens"), vec![time]);
+    for _ in 0..3 {
+        let mut app = larger_app(home, &["-c"])?;
+        let ready = app.see("1 token ·").send("And then?").see("› And then? ").started.elapsed();
+        let (time, tokens) = first_token(&mut app, home)?;
+        report(&format!("launch with -c to the first token, {tokens} tokens"), vec![ready + time]);
+    }
+    Ok(())
+}
+
 fn main() -> Result<()> {
     if let Ok(shape) = std::env::var(SCRIPT) {
         return scripted_app(shape);
@@ -343,11 +413,13 @@ fn main() -> Result<()> {
         ("paste", paste),
         ("search", search),
         ("decode", decode),
+        ("read-ahead", read_ahead),
+        ("reopen", reopen),
     ];
     for (_, part) in
         parts.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|w| w == name))
     {
-        let home = Home::new();
+        let home = Home::warm();
         // The first load packs the weights.
         home.run(&["run", "-m", support::MODEL, "--max-tokens", "1", "Hi"]).ok();
         part(&home)?;

@@ -9,19 +9,12 @@ use rustix::process::Signal;
 use crate::{
     CTRL_D, CTRL_R, F2, F3, eventually,
     pty::{self, ENTER, Pty, squeezed},
-    reply, saved_chat,
+    reply, saved_chat, start,
     support::{self, BINARY, Home},
     take_turn, with_model,
 };
 
 const STORY: &str = "Tell me a long story.\r";
-
-/// Keys that come before the first frame meet a terminal that is not in raw mode yet.
-fn start(command: CommandBuilder, cols: u16, rows: u16) -> Pty {
-    let mut app = Pty::spawn(command, cols, rows);
-    app.see("f1 help");
-    app
-}
 
 fn endless(home: &Home) -> CommandBuilder {
     let mut command = pty::command(BINARY, home);
@@ -43,7 +36,7 @@ fn a_second_turn_prefills_only_its_new_tokens() {
     let mut app = start(with_model(&home, 60), 80, 24);
     app.send("What is the capital of France? Answer in one sentence.\r").see("Paris");
     let first = reply(&home, 1).reply.unwrap().stats;
-    app.see("SmolLM2-135M-Instruct · float→8-bit ·").send("And of Italy?\r");
+    app.see("· float→8-bit ·").send("And of Italy?\r");
     let second = reply(&home, 2).reply.unwrap().stats;
     assert!(
         second.cached_tokens >= first.prompt_tokens + first.reply_tokens,
@@ -58,24 +51,41 @@ fn a_second_turn_prefills_only_its_new_tokens() {
 }
 
 #[test]
-fn a_fault_shows_inline_and_its_retry_equals_an_undisturbed_reply() {
-    for (hosting, fault) in [(None, "eval@3"), (Some("--in-process"), "panic@3")] {
+fn every_fault_shows_its_first_cause_inline_and_its_retry_equals_an_undisturbed_reply() {
+    let drills = [
+        ("build@3", "fault drill: build"),
+        ("schedule@3", "fault drill: schedule"),
+        ("eval@3", "fault drill: eval"),
+        ("readback@3", "fault drill: readback"),
+        ("prefill@0", "fault drill: prefill"),
+        ("panic@3", "fault drill: panic"),
+        ("cleanup", "fault drill: cleanup"),
+        ("eval+cleanup@3", "fault drill: eval"),
+        ("abort@3", "SIGABRT"),
+    ];
+    for (hosting, drills) in [(None, &drills[..]), (Some("--in-process"), &drills[..8])] {
         let (_turn, home) = (take_turn(), Home::warm());
         let mut command = with_model(&home, 8);
         command.args(hosting);
-        command.env("MLXCHAT_FAULT", format!("ok,{fault}"));
-        let mut app = start(command, 80, 24);
+        let plan: String = drills.iter().map(|(drill, _)| format!(",{drill},ok")).collect();
+        command.env("MLXCHAT_FAULT", format!("ok{plan}"));
+        let mut app = start(command, 100, 24);
         app.send(STORY).see("Cut off");
         let undisturbed = reply(&home, 1).text;
-        app.send(CTRL_R).see("fault drill").see("ctrl+r retry");
-        let failed = reply(&home, 2);
-        assert!(!failed.text.is_empty() && undisturbed.starts_with(&failed.text));
-        app.see(&format!("{} ✗", failed.text));
+        for ((drill, cause), number) in drills.iter().zip((2..).step_by(2)) {
+            app.send(CTRL_R).see(cause).see("ctrl+r retry");
+            let failed = reply(&home, number);
+            assert!(undisturbed.starts_with(&failed.text), "{drill}");
+            assert_eq!(failed.text.is_empty(), drill.starts_with("prefill"), "{drill}");
+            app.see(&format!("{} ✗", failed.text));
 
-        let request = failed.reply.unwrap().request.unwrap();
-        app.send(F3).see(&format!("Log at request {request}")).see(&format!("{request} "));
-        app.send(F3).send(CTRL_R).see("3/3");
-        assert_eq!(reply(&home, 3).text, undisturbed);
+            let request = failed.reply.unwrap().request.unwrap();
+            app.send(F3)
+                .see(&format!("Log at request {request}"))
+                .see(&format!("ERROR {request} failed"));
+            app.send(F3).send(CTRL_R).see("Cut off");
+            assert_eq!(reply(&home, number + 1).text, undisturbed, "{drill}");
+        }
     }
 }
 
@@ -96,18 +106,21 @@ fn a_killed_runner_fails_one_reply_and_esc_stops_the_next() {
 }
 
 #[test]
-fn eight_failures_halt_the_engine_and_one_key_restarts_it() {
+fn only_eight_failures_in_a_row_halt_the_engine_and_one_key_restarts_it() {
     let (_turn, home) = (take_turn(), Home::warm());
     let mut command = with_model(&home, 4);
-    command.env("MLXCHAT_FAULT", "build@0x8");
+    command.env("MLXCHAT_FAULT", "build@0x7,ok,build@0x8");
     let mut app = start(command, 80, 24);
     app.send(STORY);
-    for failures in 1..8 {
-        reply(&home, failures);
+    for number in 1..16 {
+        assert_eq!(reply(&home, number).ending() == Some(&Ending::Length), number == 8);
         app.send(CTRL_R);
     }
-    app.see("stopped after 8 failures").see("ctrl+r restart the engine").send(CTRL_R);
-    assert_eq!(reply(&home, 9).ending(), Some(&Ending::Length));
+    app.see("16/16").see("stopped after 8 failures").see("ctrl+r restart the engine");
+    let log = fs::read_to_string(logs::current_file(&home.paths().logs())).unwrap();
+    assert_eq!(log.matches("fatal:").count(), 1);
+    app.send(CTRL_R);
+    assert_eq!(reply(&home, 17).ending(), Some(&Ending::Length));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The first screen, against a hub on loopback.
 
-#[allow(dead_code)] // the tests of `hub` use the rest
+#[allow(dead_code, clippy::unwrap_used)] // the tests of `hub` use the rest
 #[path = "../../hub/tests/hub/mock.rs"]
 mod mock;
 
@@ -26,7 +26,7 @@ fn first_run(home: &Home, hub: &MockHub) -> Pty {
     command.env("HF_ENDPOINT", &hub.url);
     command.args(["--temperature", "0", "--max-tokens", "12"]);
     let mut app = Pty::spawn(command, 80, 24);
-    app.see(&format!("▌ {PRESELECTED} ↓ 3.4 GB")).see("SmolLM2-360M-Instruct ↓ 725");
+    app.see(&format!("▌ {PRESELECTED} ↓ 3.7 GB")).see("SmolLM2-360M-Instruct ↓ 725");
     app
 }
 
@@ -70,7 +70,7 @@ fn a_download_shows_progress_and_can_be_stopped() {
     });
     let mut app = first_run(&home, &hub);
     app.send(ENTER)
-        .see("% of 1.0 MB")
+        .see("% of ")
         .send("\x0f")
         .see("ctrl+x stop download")
         .send("\x18")

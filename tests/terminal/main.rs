@@ -1,5 +1,6 @@
 //! The real binary and a real model, in a pseudo-terminal.
 
+mod ahead;
 mod chatting;
 mod first_run;
 mod input;
@@ -38,6 +39,13 @@ fn with_model(home: &Home, tokens: usize) -> CommandBuilder {
     command
 }
 
+/// Keys that come before the first frame meet a terminal that is not in raw mode yet.
+fn start(command: CommandBuilder, cols: u16, rows: u16) -> Pty {
+    let mut app = Pty::spawn(command, cols, rows);
+    app.see("f1 help");
+    app
+}
+
 /// The chat with a model that does not load, for what needs none.
 fn without_model(home: &Home) -> Pty {
     let mut command = pty::command(BINARY, home);
@@ -54,7 +62,7 @@ fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = check() {
             return found;
         }
-        assert!(start.elapsed() < Duration::from_secs(90), "waited for {what}");
+        assert!(start.elapsed() < Duration::from_secs(20), "waited for {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
 }

@@ -14,7 +14,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::{self, Home};
 
-const PATIENCE: Duration = Duration::from_secs(90);
+const PATIENCE: Duration = Duration::from_secs(20);
 
 /// At this temperature the model all but never ends a reply.
 pub const ENDLESS: [&str; 6] = ["--temperature", "5", "--min-p", "0", "--seed", "1"];

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::{Timestamp, ZonedDateTime};
 pub use prompt::size as bytes;
+use protocol::Stats;
 
 /// The time today, the weekday this week, and otherwise the date.
 pub fn moment(then: Timestamp, now: &ZonedDateTime) -> String {
@@ -42,6 +43,11 @@ pub fn duration(duration: Duration) -> String {
 
 pub fn speed(tokens_a_second: f64) -> String {
     format!("{tokens_a_second:.*} tok/s", usize::from(tokens_a_second < 10.0))
+}
+
+/// What drafts gained, if that is worth a mention.
+pub fn gain(stats: &Stats) -> Option<String> {
+    stats.draft_gain.filter(|&gain| gain > 1.05).map(|gain| format!("drafts {gain:.1}×"))
 }
 
 /// An error's words with a capital, unless they start with a name such as `config.json`.

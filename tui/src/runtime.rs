@@ -66,11 +66,13 @@ async fn interact(
             }
             terminal.draw(app.config.mouse(), |frame| app.draw(frame))?;
             app.save();
+            app.read_ahead();
             (frame_due, last_frame) = (None, Instant::now());
         }
         tick_due = app.tick_interval().map(|interval| tick_due.unwrap_or(last_frame + interval));
         let next_frame = last_frame + if app.is_streaming() { STREAM_FRAME } else { FRAME };
-        let wake = frame_due.or(tick_due);
+        let wake =
+            frame_due.or(tick_due.into_iter().chain(app.ahead.due().map(Instant::from_std)).min());
         // `false` for what can wait for the next frame.
         let at_once = tokio::select! {
             biased;

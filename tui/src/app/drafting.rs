@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use chats::Attachment;
+use chats::{Attachment, MessageId};
 use prompt::ChatFormat;
 
 use super::{App, Effect, Tone, Topic, replies::Turn};
@@ -224,11 +224,16 @@ impl App {
         }
     }
 
-    fn submit(&mut self, attachments: Vec<Attachment>) {
-        let parent = match &self.composer.rewrite {
+    /// The message that the draft would follow.
+    pub(super) fn draft_parent(&self) -> Option<MessageId> {
+        match &self.composer.rewrite {
             Some(rewrite) => rewrite.parent,
             None => self.chat.last().map(|last| last.id),
-        };
+        }
+    }
+
+    fn submit(&mut self, attachments: Vec<Attachment>) {
+        let parent = self.draft_parent();
         let after = self.chat.add_user(parent, self.composer.editor.text().to_owned(), attachments);
         let sent = Some(self.composer.take());
         self.watch_draft();

@@ -1,6 +1,7 @@
 //! The app's state. Keys, engine events and finished background work change it; `view` draws it.
 
 mod actions;
+mod ahead;
 mod drafting;
 mod history;
 mod messages;
@@ -77,6 +78,7 @@ pub struct App {
     pub screens: Vec<Box<dyn Screen>>,
     pub notices: Vec<Notice>,
     drafting: drafting::Watch,
+    pub ahead: ahead::Ahead,
     /// Whether the chat to start with is still being read.
     pub opening: bool,
     /// Whether the draft is sent as soon as the reply ends.
@@ -120,7 +122,8 @@ impl App {
         let [to_library, to_highlighter, to_watcher] = [(); 3].map(|()| post.clone());
         let library = Library::start(config.paths().chats_database(), move |state| {
             to_library.send(|app| app.saving_changed(state));
-        })?;
+        })?
+        .with_kv_folder(config.paths().kv_caches());
         let watcher = Watcher::start(config.paths(), move || {
             to_watcher.send(|app| app.change_config(Config::reload, |_, _| ()));
         });
@@ -137,6 +140,7 @@ impl App {
             screens: Vec::new(),
             notices: Vec::new(),
             drafting: drafting::Watch::default(),
+            ahead: ahead::Ahead::default(),
             opening: options.continue_latest,
             queued: false,
             quitting: false,
@@ -223,6 +227,7 @@ impl App {
         let old = std::mem::replace(&mut self.config, config);
         self.read_config();
         self.follow_config(&old);
+        self.ahead.invalidate();
     }
 
     /// Puts the keys and colours in force, and tells of mistakes that are new.

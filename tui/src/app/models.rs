@@ -4,7 +4,7 @@ use std::path::Path;
 
 use config::{Config, Scope, Setting, Source};
 use hub::{Cancel, HubError, Located, Progress, RepoId};
-use protocol::{Command, Failure, ModelInfo, ModelSpec};
+use protocol::{Command, Draft, Failure, ModelInfo, ModelSpec};
 
 use super::{App, Tone, Topic};
 use crate::{
@@ -18,6 +18,8 @@ pub struct Models {
     pub chosen: Option<ModelSpec>,
     /// The last one that loaded.
     pub loaded: Option<ModelInfo>,
+    /// What guesses ahead for the chosen model. `None` while that is being worked out.
+    pub draft: Option<Draft>,
     pub loading: Option<(ModelSpec, f32)>,
     /// The one to choose once it is found or downloaded.
     pub wanted: Option<String>,
@@ -120,8 +122,9 @@ impl App {
             progress: Progress::default(),
             cancel: cancel.clone(),
         });
+        let draft = self.config.draft(&name);
         let fetch = move || {
-            hub.download(&repo, &cancel, |&progress| {
+            hub.download_with_draft(&repo, &draft, &cancel, |&progress| {
                 let name = repo.to_string();
                 post.send(move |app| {
                     let download =
@@ -139,6 +142,7 @@ impl App {
                 (Ok(folder), true) => app.choose_model(&name, &folder),
                 (Ok(_), false) => {
                     app.notify(Topic::Model, Tone::Info, format!("{name} is downloaded"));
+                    app.choose_draft();
                 }
                 (Err(error), true) => app.model_unavailable(error),
                 (Err(error), false) => app.report(Topic::Model, &error.into(), ""),
@@ -166,15 +170,40 @@ impl App {
         (self.models.wanted, self.models.is_changing) = (None, false);
         self.load(self.config.model_spec(name, folder));
         self.price_attachments();
-        if let Some(turn) = self.waiting.take() {
-            self.ask(turn);
-        }
+    }
+
+    /// Any turn that waits goes once the draft is known.
+    fn choose_draft(&mut self) {
+        let Some(spec) = self.models.chosen.clone() else { return };
+        let (hub, setting) = (self.hub(), self.config.draft(&spec.name));
+        let choose = move || (hub.draft(&setting, &spec.folder), spec, setting);
+        self.post.spawn(choose, |app, (draft, spec, setting)| {
+            if app.models.chosen.as_ref() != Some(&spec) || app.config.draft(&spec.name) != setting
+            {
+                return;
+            }
+            app.models.draft = Some(draft.unwrap_or_else(|error| {
+                app.report(Topic::Draft, &Failure::from(error).concerning("draft"), "");
+                Draft::Context
+            }));
+            app.ahead.invalidate();
+            if let Some(turn) = app.waiting.take() {
+                app.dispatch(turn);
+            }
+        });
+    }
+
+    /// Makes `spec` the model that requests go to.
+    fn point_at(&mut self, spec: ModelSpec) {
+        (self.models.chosen, self.models.draft) = (Some(spec), None);
+        self.dismiss(Topic::Draft);
+        self.configure_engine();
+        self.choose_draft();
     }
 
     fn load(&mut self, spec: ModelSpec) {
         let is_ready = self.models.info().is_some_and(|info| info.spec == spec);
-        self.models.chosen = Some(spec.clone());
-        self.configure_engine();
+        self.point_at(spec.clone());
         if !is_ready {
             self.told_of_merged_system_prompt = false;
             self.models.loading = Some((spec.clone(), 0.0));
@@ -194,6 +223,8 @@ impl App {
             if spec != old.model_spec(name, folder) {
                 self.dismiss(Topic::Model);
                 self.load(spec);
+            } else if self.config.draft(name) != old.draft(name) {
+                self.point_at(spec);
             }
         }
         self.configure_engine();
@@ -234,8 +265,7 @@ impl App {
         let mut outcome = String::new();
         if let Some(previous) = previous {
             if self.models.chosen.as_ref() == Some(spec) {
-                self.models.chosen = Some(previous);
-                self.configure_engine();
+                self.point_at(previous);
             }
             outcome =
                 format!("Still using {}.", format::model(self.models.name().unwrap_or_default()));

@@ -20,6 +20,7 @@ pub enum Topic {
     Key,
     Config,
     Model,
+    Draft,
     Store,
     Prompt,
 }

@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use chats::{Message, MessageId};
-use protocol::{Command, Event, Failure, FailureKind, FinishReason, PromptInfo, RequestId};
+use protocol::{
+    Command, Event, Failure, FailureKind, FinishReason, ModelSpec, PromptInfo, Request, RequestId,
+};
 
 use super::{App, Tone, Topic};
 use crate::composer::Sent;
@@ -56,19 +58,33 @@ impl App {
         self.chat.path().rev().take(RECENT_MESSAGES).find(measured)
     }
 
-    /// Sends `turn` to the engine, or lets it wait for its model.
+    pub(super) fn request(&self, model: ModelSpec, turns: Vec<protocol::Message>) -> Request {
+        let is_saved = self.save && !self.chat.is_empty();
+        Request {
+            draft: self.models.draft.clone().unwrap_or_default(),
+            kv_file: is_saved.then(|| self.chat.id().kv_file(&self.config.paths().kv_caches())),
+            ..self.config.request(model, turns)
+        }
+    }
+
     pub(super) fn ask(&mut self, turn: Turn) {
         self.notices.clear();
         self.transcript.select(None);
         self.transcript.follow();
-        let Some(model) = self.models.chosen.clone().filter(|_| !self.models.is_changing) else {
+        self.dispatch(turn);
+    }
+
+    /// Sends `turn` to the engine, or lets it wait for its model.
+    pub(super) fn dispatch(&mut self, turn: Turn) {
+        let is_settled = !self.models.is_changing && self.models.draft.is_some();
+        let Some(model) = self.models.chosen.clone().filter(|_| is_settled) else {
             self.waiting = Some(turn);
             return self.save();
         };
         if self.halted.is_some() {
             self.restart_engine();
         }
-        let mut request = self.config.request(model, self.chat.turns(turn.after));
+        let mut request = self.request(model, self.chat.turns(turn.after));
         request.fault = self.faults.take_next();
         let message = if self.chat.get(turn.after).is_some_and(|message| message.reply.is_some()) {
             self.chat.continue_reply(turn.after, &request);

@@ -90,8 +90,13 @@ impl<'a> Writer<'a> {
             },
             Event::Code(code) if theme.kind.fg.is_some() => self.write(&code, theme.kind),
             Event::Code(code) => self.write(&format!("`{code}`"), Style::new()),
-            // Models mean their line breaks, as in a poem or an address.
-            Event::SoftBreak | Event::HardBreak => self.write("\n", Style::new()),
+            // Models mean their line breaks and indentation, as in a poem or in code with no fence.
+            Event::SoftBreak | Event::HardBreak => {
+                let next = &self.source[range.end..];
+                let indent = &next[..next.len() - next.trim_start_matches([' ', '\t']).len()];
+                self.write("\n", Style::new());
+                self.write(if self.margins.is_empty() { indent } else { "" }, Style::new());
+            }
             Event::Rule => {
                 self.open_block(at);
                 self.emit(vec![Span::styled("─".repeat(self.inner().width), theme.faint)]);

@@ -175,6 +175,14 @@ fn rows_fit_and_hold_no_control_codes_at_any_width() {
 }
 
 #[test]
+fn code_with_no_fence_keeps_its_indentation() {
+    assert_eq!(
+        shown("def f(n):\n    if n:\n\t\treturn", 40),
+        ["def f(n):", "    if n:", "        return"]
+    );
+}
+
+#[test]
 fn code_is_copied_as_written() {
     let code: Vec<_> = code_blocks(SAMPLE).into_iter().map(|block| block.code).collect();
     assert_eq!(code, ["echo \"a\"\n\nls", "fn main() {\n\tlet s = \"é\"; // 👩‍💻\n}"]);

@@ -1,5 +1,6 @@
 //! The app as a user meets it, with a scripted engine on the channel and a real database.
 
+mod ahead;
 mod chatting;
 mod drafting;
 mod models;

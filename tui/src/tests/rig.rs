@@ -31,6 +31,7 @@ pub const STATS: Stats = Stats {
     reply_tokens: 41,
     first_token: Duration::from_millis(200),
     decode: Duration::from_secs(1),
+    draft_gain: None,
 };
 
 /// A home with the models `acme/tiny` and `acme/other`, whose weights nothing here reads.
@@ -152,6 +153,7 @@ impl Rig {
         rig.loaded(spec);
         rig.app.hear(status(Hosting::Runner));
         rig.wait_for_store();
+        rig.until("the draft", |rig| rig.app.models.draft.as_ref().map(drop));
         rig
     }
 
@@ -203,6 +205,7 @@ impl Rig {
     pub fn screen(&mut self) -> String {
         let frame = self.terminal.draw(|frame| self.app.draw(frame)).unwrap();
         self.app.save();
+        self.app.read_ahead();
         let row = |cells: &[ratatui::buffer::Cell]| {
             let (mut row, mut at) = (String::new(), 0);
             while let Some(cell) = cells.get(at) {

@@ -44,9 +44,11 @@ impl Foot<'_> {
                         return rows;
                     }
                 }
-                self.figures(reply)
+                self.figures(reply, self.width.saturating_sub(text::spans_width(&branch) + 2))
             }
-            (None, None) if unanswered => self.hints(vec![(Action::Retry, "answer this").into()]),
+            (None, None) if unanswered && self.offers_keys => {
+                self.scene.ui.hint((Action::Retry, "answer this").into())
+            }
             (None, None) if branch.is_empty() => return rows,
             (None, None) => Vec::new(),
         };
@@ -62,10 +64,6 @@ impl Foot<'_> {
             Span::styled(format!("‹ {}/{} ›", at + 1, siblings.len()), self.scene.ui.theme.accent)
         };
         at.map(label).into_iter().collect()
-    }
-
-    fn hints(&self, hints: Vec<Hint>) -> Vec<Span<'static>> {
-        if self.offers_keys { self.scene.ui.hints(hints, usize::MAX) } else { Vec::new() }
     }
 
     fn failure(&self, failure: &Failure) -> Vec<Line<'static>> {
@@ -91,26 +89,34 @@ impl Foot<'_> {
         rows
     }
 
-    fn figures(&self, reply: &Reply) -> Vec<Span<'static>> {
+    /// How it ended, unless that was well, and then as many figures as fit in `room`.
+    fn figures(&self, reply: &Reply, room: usize) -> Vec<Span<'static>> {
         let (theme, stats) = (self.scene.ui.theme, reply.stats);
+        let ending = match reply.ending {
+            Some(Ending::Stopped) => Some("Stopped"),
+            Some(Ending::Length) => Some("Cut off at the limit"),
+            Some(Ending::Interrupted) => Some("Interrupted"),
+            _ => None,
+        };
+        let mut parts = Vec::new();
+        if let Some(ending) = ending {
+            let next = if self.message.is_cut_off() { Action::Continue } else { Action::Retry };
+            parts.push(vec![Span::styled(ending, theme.warning)]);
+            parts.extend(self.offers_keys.then(|| self.scene.ui.hint(next.into())));
+        }
         let mut figures = Vec::new();
         if stats.reply_tokens > 0 {
             figures.push(format::count(stats.reply_tokens, "token"));
             figures.extend(stats.decode_tok_s().map(format::speed));
+            figures.extend(format::gain(&stats));
             figures.push(format::duration(stats.first_token + stats.decode));
         }
         figures.push(format::model(&reply.model).to_owned());
-        let spans = vec![text::span(figures.join(" · "), theme.dim)];
-        let ending = match reply.ending {
-            Some(Ending::Stopped) => "Stopped",
-            Some(Ending::Length) => "Cut off at the limit",
-            Some(Ending::Interrupted) => "Interrupted",
-            _ => return spans,
-        };
-        let next = if self.message.is_cut_off() { Action::Continue } else { Action::Retry };
-        let hint = self.hints(vec![next.into()]);
+        parts.extend(figures.into_iter().map(|figure| vec![text::span(figure, theme.dim)]));
         let joint = Span::styled(" · ", theme.dim);
-        let parts = [vec![Span::styled(ending, theme.warning)], hint, spans];
-        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(&joint)
+        while parts.len() > 1 && text::spans_width(&parts.join(&joint)) > room {
+            parts.pop();
+        }
+        parts.join(&joint)
     }
 }

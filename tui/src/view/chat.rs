@@ -129,8 +129,9 @@ impl App {
         }
         let room = usize::from(frame.width) - 6;
         let mut model = self.model_status();
-        // The name gives way before the gauge does.
-        let excess = (text::spans_width(&model) + 28).saturating_sub(room);
+        // The name gives way before the figures do.
+        let figures = text::spans_width(&self.context_status(room)).saturating_sub(4);
+        let excess = (text::spans_width(&model) + figures + 3).saturating_sub(room);
         model[0].content =
             text::clip(&model[0].content, model[0].width().saturating_sub(excess).max(12)).into();
         let context = self.context_status(room.saturating_sub(text::spans_width(&model) + 3));

@@ -140,6 +140,8 @@ impl App {
         if let Some(speed) = speed.or(stats.decode_tok_s()) {
             figures += &format!(" · {}", format::speed(speed));
         }
+        let gain = format::gain(&stats).map(|gain| format!(" · {gain}")).filter(|_| live.is_none());
+        figures.extend(gain.filter(|gain| text::width(&figures) + text::width(gain) <= room));
         let Some(spare) = room.checked_sub(text::width(&figures)) else { return Vec::new() };
         let [done, left] = self.ui().bar(fraction, spare.min(8), ink);
         vec![done, left, Span::styled(figures, self.theme.dim)]
