@@ -4,7 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
-use prompt::ModelConfig;
+use prompt::{ModelConfig, TokenIds};
 use protocol::Draft;
 
 use crate::{
@@ -46,7 +46,7 @@ impl Hub {
                 };
                 let shares = read_whole(&folder).and_then(|config| {
                     Ok(config.vocabulary == own.vocabulary
-                        && prompt::same_token_ids(model, &folder)?)
+                        && TokenIds::of(model).are_those_of(&folder)?)
                 });
                 match shares.map_err(|cause| as_draft(cause.into()))? {
                     true => Ok(Draft::Model(folder)),
@@ -67,7 +67,8 @@ impl Hub {
         let mut small: Vec<_> = candidates.filter(|(parameters, ..)| *parameters <= most).collect();
         small.sort();
         let mut folders = small.into_iter().map(|(.., folder)| folder);
-        folders.find(|folder| prompt::same_token_ids(model, folder).unwrap_or(false))
+        let mut ids = TokenIds::of(model);
+        folders.find(|folder| ids.are_those_of(folder).unwrap_or(false))
     }
 
     /// The draft that a download of `repo` brings along, if that is not on disk.

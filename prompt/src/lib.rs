@@ -28,5 +28,5 @@ pub use memory::{DoesNotFit, Footprint, available_memory, fit, size};
 pub use quantization::{Affine, Quantization};
 pub use reply::ReplyStream;
 pub use rope::Rope;
-pub use token_ids::same_token_ids;
+pub use token_ids::TokenIds;
 pub use weights::{choose_weights, weight_files};

@@ -1,6 +1,11 @@
 //! Whether two models mean the same by each token id, without building their tokenizers.
 
-use std::{collections::HashMap, path::Path};
+use std::{
+    collections::{HashMap, HashSet},
+    fs::File,
+    io::{self, BufRead, BufReader},
+    path::{Path, PathBuf},
+};
 
 use serde::Deserialize;
 
@@ -33,17 +38,61 @@ enum Vocab {
     Unigram(Vec<(String, f64)>),
 }
 
-/// Whether each id has the same spelling in the tokenizers of both folders.
-pub fn same_token_ids(one: &Path, other: &Path) -> Result<bool, ModelError> {
-    let (one, other) = (one.join(TOKENIZER), other.join(TOKENIZER));
-    let (text, other_text) = (read_text(&one)?, read_text(&other)?);
-    // The sizes of one family share the very file, which spares parsing it.
-    Ok(text == other_text || spellings(&text, &one)? == spellings(&other_text, &other)?)
+/// Compares one model's token ids with those of any number of others.
+pub struct TokenIds {
+    file: PathBuf,
+    /// Parsed only for a file that is no copy of ours. The sizes of one family share the very file.
+    by_id: Option<HashMap<usize, String>>,
+    /// The lengths of the files that differed, so that another family's file is parsed only once.
+    foreign_lengths: HashSet<u64>,
 }
 
-fn spellings(json: &str, file: &Path) -> Result<HashMap<usize, String>, ModelError> {
-    let Spellings { added_tokens, model } =
-        serde_json::from_str(json).map_err(|cause| ModelError::damaged(file, cause))?;
+impl TokenIds {
+    pub fn of(folder: &Path) -> Self {
+        Self { file: folder.join(TOKENIZER), by_id: None, foreign_lengths: HashSet::new() }
+    }
+
+    /// Whether each id has the same spelling in the tokenizer in `folder`.
+    pub fn are_those_of(&mut self, folder: &Path) -> Result<bool, ModelError> {
+        let other = folder.join(TOKENIZER);
+        let length = other.metadata().map_err(|cause| ModelError::io(&other, cause))?.len();
+        // A file that cannot be read is reported by the parse below.
+        if same_bytes(&self.file, &other).unwrap_or(false) {
+            return Ok(true);
+        }
+        if self.foreign_lengths.contains(&length) {
+            return Ok(false);
+        }
+        let ours = match &mut self.by_id {
+            Some(ours) => ours,
+            unread => unread.insert(spellings(&self.file)?),
+        };
+        let is_same = *ours == spellings(&other)?;
+        if !is_same {
+            self.foreign_lengths.insert(length);
+        }
+        Ok(is_same)
+    }
+}
+
+/// Stops at the first difference.
+fn same_bytes(one: &Path, other: &Path) -> io::Result<bool> {
+    let (mut one, mut other) =
+        (BufReader::new(File::open(one)?), BufReader::new(File::open(other)?));
+    loop {
+        let (block, other_block) = (one.fill_buf()?, other.fill_buf()?);
+        let length = block.len();
+        if length == 0 || block != other_block {
+            return Ok(block == other_block);
+        }
+        one.consume(length);
+        other.consume(length);
+    }
+}
+
+fn spellings(file: &Path) -> Result<HashMap<usize, String>, ModelError> {
+    let Spellings { added_tokens, model } = serde_json::from_str(&read_text(file)?)
+        .map_err(|cause| ModelError::damaged(file, cause))?;
     let mut by_id: HashMap<_, _> = match model.vocab {
         Vocab::Bpe(ids) => ids.into_iter().map(|(spelling, id)| (id, spelling)).collect(),
         Vocab::Unigram(pieces) => pieces.into_iter().map(|(piece, _)| piece).enumerate().collect(),

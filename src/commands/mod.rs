@@ -14,7 +14,7 @@ use std::process::ExitCode;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Answer once, on stdout
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// List the models on disk
     Models(models::Args),
     /// Download a model into the Hugging Face cache
@@ -38,7 +38,7 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
-            Self::Run(args) => run::run(args),
+            Self::Run(args) => run::run(*args),
             Self::Models(args) => models::run(args),
             Self::Pull(args) => pull::run(args),
             Self::Rm(args) => rm::run(args),

@@ -75,9 +75,10 @@ fn drafts_change_no_token_and_run_keeps_no_kv_file() {
     };
     let plain = answer("none");
     assert!(plain["tokens"].as_array().unwrap().len() > 8, "{plain}");
-    for draft in ["auto", support::model().to_str().unwrap()] {
-        assert_eq!(answer(draft)["tokens"], plain["tokens"], "{draft}");
-    }
+    assert_eq!(answer("auto")["tokens"], plain["tokens"]);
+    let drafted = answer(support::model().to_str().unwrap());
+    assert_eq!(drafted["tokens"], plain["tokens"]);
+    assert!(drafted["draft_gain"].as_f64().is_some_and(|gain| gain > 0.0), "{drafted}");
     assert!(!home.paths().kv_caches().exists());
     Ran::of(&mut run(&home, &["--draft", "nnoe", "Hi"])).says(1, &["draft model", "`nnoe`"]);
 }
