@@ -115,9 +115,9 @@ impl Pool {
     ) {
         let total = data.len();
         let data = Disjoint::new(data);
-        // SAFETY: each index comes up once, and their ranges do not overlap.
         self.for_each(total.div_ceil(len), |i| {
-            task(i, unsafe { data.part(i * len..total.min((i + 1) * len)) })
+            // SAFETY: each index comes up once, and their ranges do not overlap.
+            task(i, unsafe { data.part(i * len..total.min((i + 1) * len)) });
         });
     }
 }

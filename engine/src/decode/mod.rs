@@ -107,7 +107,7 @@ impl<B: Backend> Decoder<B> {
         self.check(&tokens, context)?;
         let prompt_tokens = tokens.len();
         let cached_tokens = self.take_over(tokens, request.kv_file.as_deref(), cancel);
-        if let Err(error) = self.drafter.begin(&request.draft, &self.options) {
+        if let Err(error) = self.drafter.begin(&request.draft, &self.backend, &self.options) {
             warn(format!("the draft model is not used: {error}"));
         }
         let info = PromptInfo {

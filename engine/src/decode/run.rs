@@ -117,6 +117,7 @@ impl<'a, B: Backend> Run<'a, B> {
 
     /// At the top of each round, the last accepted token is the next to be fed, or is in `ahead`.
     fn decode(&mut self) -> Result<FinishReason> {
+        self.decoder.drafter.record_prefill(self.reply.stats.first_token);
         let mut ahead: Option<InFlight> = None;
         let mut last_read = Instant::now();
         while !self.cancelled() {

@@ -72,14 +72,15 @@ impl<B: Backend> Drafter<B> {
     }
 
     /// Gets ready for a reply. If the small model fails to load, copying still works.
-    pub fn begin(&mut self, draft: &Draft, options: &LoadOptions) -> Result<()> {
+    pub fn begin(&mut self, draft: &Draft, large: &B, options: &LoadOptions) -> Result<()> {
         self.pace.begin_reply();
         (self.copies, self.uses_model) = (*draft != Draft::None, matches!(draft, Draft::Model(_)));
         if let Draft::Model(folder) = draft
             && self.asked_for.as_ref() != Some(folder)
         {
             (self.small_model, self.asked_for) = (None, Some(folder.clone()));
-            self.small_model = Some(SmallModel::load(folder, options)?);
+            let small = self.small_model.insert(SmallModel::load(folder, options)?);
+            self.pace.meet_model(small.weight_bytes() as f32 / large.graph().weight_bytes as f32);
         }
         Ok(())
     }
@@ -136,6 +137,10 @@ impl<B: Backend> Drafter<B> {
         let checked = if open { worth_checking } else { 0 };
         let wants_next = pace.can_afford(0) && (model_pays || worth_checking > 0);
         Ok(Plan { guesses, checked, wants_next, took: started.elapsed() })
+    }
+
+    pub fn record_prefill(&mut self, time: Duration) {
+        self.pace.record_prefill(time);
     }
 
     /// Learns from a step that took `time` and gave `tokens`.

@@ -5,17 +5,18 @@ use std::{array::from_fn, time::Duration};
 
 pub const MOST_GUESSES: usize = 15;
 
-/// Guessing has an account, into which go its gains and this share of all decode time, and out of which
+/// Guessing has an account, into which go its gains and this share of all prefill and decode time, and out of which
 /// come its losses. It stops while the account is empty, which bounds what it can cost.
 const ALLOWANCE: f32 = 0.02;
 /// What the account starts with, for the small model to read its first prompt, and the most it holds.
-const OPENING_CREDIT: f32 = 8.0;
+const OPENING_CREDIT: f32 = 2.5;
 const MOST_CREDIT: f32 = 24.0;
 /// The yardstick drifts as the context grows, so one step in this many is plain.
 const REMEASURE_EVERY: usize = 32;
-/// Until measured: the cost of each further row of a step, and of asking the small model.
+/// Until measured: the cost of each further row of a step.
 const ROW_PRIOR: f32 = 0.12;
-const ASKING_PRIOR: f32 = 0.1;
+/// Until measured: the cost of asking the small model, for each plain step's worth of weights it has.
+const ASKING_PRIOR: f32 = 1.25;
 /// Tokens that the small model reads for the cost of asking it.
 const READ_PER_ASKING: f32 = 4.0;
 
@@ -26,6 +27,7 @@ pub struct Pace {
     /// Of a step, by its number of guesses.
     costs: [f32; MOST_GUESSES + 1],
     asking: f32,
+    asking_prior: f32,
     /// Of recent steps. Their ratio is what any time spent has to earn.
     recent_tokens: f32,
     recent_cost: f32,
@@ -38,6 +40,7 @@ pub struct Pace {
 #[derive(Default)]
 struct Totals {
     guessed: bool,
+    prefill_seconds: f32,
     seconds: f32,
     seconds_if_plain: f32,
 }
@@ -56,7 +59,8 @@ impl Default for Pace {
             plain_seconds: f32::INFINITY,
             steps_unmeasured: None,
             costs: from_fn(prior),
-            asking: ASKING_PRIOR,
+            asking: 0.0,
+            asking_prior: 0.0,
             recent_tokens: 1.0,
             recent_cost: 1.0,
             credit: OPENING_CREDIT,
@@ -70,6 +74,15 @@ impl Default for Pace {
 impl Pace {
     pub fn begin_reply(&mut self) {
         (self.steps_unmeasured, self.reply) = (None, Totals::default());
+    }
+
+    /// The small model has this share of the large one's weights.
+    pub fn meet_model(&mut self, share: f32) {
+        (self.asking, self.asking_prior) = (share * ASKING_PRIOR, share * ASKING_PRIOR);
+    }
+
+    pub fn record_prefill(&mut self, time: Duration) {
+        self.reply.prefill_seconds = time.as_secs_f32();
     }
 
     fn insisted(&self) -> Option<usize> {
@@ -136,6 +149,7 @@ impl Pace {
             ease(&mut self.plain_seconds, measured, 0.3);
         } else {
             self.plain_seconds = seconds;
+            self.credit += ALLOWANCE * self.reply.prefill_seconds / seconds;
         }
         self.steps_unmeasured =
             Some(if rows > 1 { self.steps_unmeasured.unwrap_or(0) + 1 } else { 0 });
@@ -144,7 +158,7 @@ impl Pace {
             .iter_mut()
             .enumerate()
             .for_each(|(guesses, cost)| ease(cost, prior(guesses), 0.002));
-        ease(&mut self.asking, ASKING_PRIOR, 0.002);
+        ease(&mut self.asking, self.asking_prior, 0.002);
 
         let spent = seconds + planning.as_secs_f32();
         let if_plain = if rows > 1 { tokens as f32 * self.plain_seconds } else { seconds };

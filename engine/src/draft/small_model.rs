@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// When it is further behind than this, it reads only this much: the latest text decides most guesses.
-const CATCH_UP: usize = 256;
+const CATCH_UP: usize = 128;
 /// Keeps its attention cheap however long the chat is.
 const CONTEXT: usize = 1536;
 
@@ -69,6 +69,10 @@ impl<B: Backend> SmallModel<B> {
         self.read.extend(unread);
         let recent = &tokens[tokens.len().saturating_sub(PENALTY_WINDOW)..];
         Ok(Isa::best().sample(sampler, tokens.len(), recent, &logits))
+    }
+
+    pub fn weight_bytes(&self) -> usize {
+        self.backend.graph().weight_bytes
     }
 
     pub fn forget(&mut self) {

@@ -52,6 +52,7 @@ pub struct Graph {
     /// Attention layers, each with a cache of its own.
     pub layers: usize,
     pub vocabulary: usize,
+    pub weight_bytes: usize,
 }
 
 /// Several of the checkpoint's matrices that read the same input, stacked.
@@ -80,6 +81,7 @@ impl Builder {
             inverse_frequencies: config.rope.inverse_frequencies(config.head_dim),
             layers: 0,
             vocabulary: config.vocabulary,
+            weight_bytes: 0,
         };
         Self {
             blueprint: Blueprint { graph, matrices: Vec::new(), checkpoint },
@@ -88,7 +90,9 @@ impl Builder {
         }
     }
 
-    pub fn finish(self) -> Blueprint {
+    pub fn finish(mut self) -> Blueprint {
+        self.blueprint.graph.weight_bytes =
+            self.blueprint.matrices.iter().map(|matrix| matrix.layout.bytes()).sum();
         self.blueprint
     }
 
