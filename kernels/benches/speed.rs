@@ -2,7 +2,7 @@
 
 use std::{error::Error, hint::black_box, time::Instant};
 
-use kernels::{Cpu, Float, Format, Heads, Isa, Layout, Linear, PAGE, Rotation, Span};
+use kernels::{Buffer, Cpu, Float, Format, Heads, Isa, Layout, Linear, PAGE, Rotation, Span};
 
 const LAYERS: usize = 32;
 const SHAPES: [(usize, usize, bool); 4] =
@@ -34,7 +34,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     );
 
     let x: Vec<f32> = (0..128 * 2560).map(|at| (at % 97) as f32 / 97.0 - 0.5).collect();
-    let mut out = vec![0.0; x.len()];
+    let mut buffer = Buffer::default();
+    let out = buffer.reuse(x.len());
     for (name, format) in [
         ("4-bit", Format::quantized(4, 960)),
         ("8-bit", Format::quantized(8, 960)),
@@ -82,7 +83,7 @@ fn main() -> Result<(), Box<dyn Error>> {
                     &rotation,
                     &mut Span { pages, rows: 0..tokens, position },
                     &x,
-                    &mut out,
+                    out,
                 );
             }
         });

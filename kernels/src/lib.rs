@@ -9,12 +9,14 @@
 
 mod attention;
 mod bandwidth;
+mod buffer;
 mod matrix;
 mod pool;
 mod sample;
 mod simd;
 
 pub use attention::{Heads, KV_BLOCK, PAGE, Rotation, Span};
+pub use buffer::Buffer;
 pub use matrix::{Float, Floats, Format, Layout, Linear, Norm, Quantized, Source, Stored};
 pub use pool::THREAD_NAME;
 pub use sample::{NOISE_MULTIPLIERS, PENALTY_WINDOW, Pick, Sampler};
@@ -24,7 +26,7 @@ pub use simd::Isa;
 pub struct Cpu {
     isa: Isa,
     pool: pool::Pool,
-    activations: Vec<u32>,
+    activations: Buffer,
     attention: attention::Scratch,
 }
 
@@ -34,16 +36,8 @@ impl Cpu {
         Ok(Self {
             isa,
             pool: pool::Pool::new(threads)?,
-            activations: Vec::new(),
+            activations: Buffer::default(),
             attention: Default::default(),
         })
     }
-}
-
-/// The first `len` elements of a work buffer, which hold whatever they held before.
-pub fn reuse<T: bytemuck::Zeroable + Clone>(buffer: &mut Vec<T>, len: usize) -> &mut [T] {
-    if buffer.len() < len {
-        *buffer = vec![T::zeroed(); len];
-    }
-    &mut buffer[..len]
 }

@@ -18,9 +18,8 @@ use self::{
     store::{MAX_HEAD, Page},
 };
 use crate::{
-    Cpu,
+    Buffer, Cpu,
     pool::Disjoint,
-    reuse,
     simd::{LANES, Simd, dispatch, vectorized},
 };
 
@@ -76,9 +75,9 @@ struct Wave {
 #[derive(Default)]
 pub struct Scratch {
     /// `[kv head][token][query head of the group]`
-    queries: Vec<Query>,
+    queries: Buffer,
     /// `[page][kv head][query]`
-    partials: Vec<f32>,
+    partials: Buffer,
 }
 
 impl Cpu {
@@ -127,7 +126,7 @@ impl Cpu {
     ) {
         let (page, head_bytes) = (Disjoint::new(page), store::head_bytes(heads.size));
         let per_head = wave.rows.len() * heads.group();
-        let queries = reuse(&mut self.attention.queries, heads.kv * per_head);
+        let queries = self.attention.queries.reuse::<Query>(heads.kv * per_head);
         let temper = LOG2_E / (heads.size as f32).sqrt();
         self.pool.for_chunks(queries, per_head, |kv_head, queries| {
             // SAFETY: each head is one task, and has its own part of the page.
@@ -180,9 +179,9 @@ impl Cpu {
         let batches = per_head.div_ceil(per_task);
         let (pages, head_bytes) = (cache.len(), store::head_bytes(heads.size));
         let partial = heads.size + PARTIAL_EXTRA;
-        let queries = &self.attention.queries;
+        let queries = self.attention.queries.values::<Query>();
         let partials =
-            reuse(&mut self.attention.partials, heads.kv * pages * batches * per_task * partial);
+            self.attention.partials.reuse(heads.kv * pages * batches * per_task * partial);
 
         self.pool.for_chunks(partials, per_task * partial, |task, mut partials| {
             let (index, kv_head, batch) =

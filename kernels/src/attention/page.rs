@@ -20,11 +20,13 @@ pub struct Query {
     /// Turns a product with a key into a power of two.
     pub scale: f32,
     pub position: u32,
+    _to_whole_lines: [u32; LANES - 2],
 }
 
 /// A query's result from one page is its weighted sum of values, then these two: the largest score,
 /// and the sum of the weights, which are relative to it.
-pub const PARTIAL_EXTRA: usize = 2;
+/// They take a whole vector, which keeps the sums aligned.
+pub const PARTIAL_EXTRA: usize = LANES;
 
 /// Attends to the positions of `page`, which starts at `first_position`, up to each query's own.
 /// The queries are in order of position, and none is before the page.

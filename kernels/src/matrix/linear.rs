@@ -10,7 +10,6 @@ use super::{
 use crate::{
     Cpu,
     pool::Disjoint,
-    reuse,
     simd::{LANES, Simd, dispatch, math, vectorized},
 };
 
@@ -48,7 +47,7 @@ impl Cpu {
         }
         let tiles = activations::tiles::<S>(tokens);
         let tile_words = activations::tile_capacity::<S>() * activations::words_per_token(layout);
-        let prepared = reuse(&mut self.activations, tiles.len() * tile_words);
+        let prepared = self.activations.reuse(tiles.len() * tile_words);
         self.pool.for_chunks(prepared, tile_words, |index, tile| {
             let rows = &x[tiles[index].start * layout.inputs..tiles[index].end * layout.inputs];
             vectorized!(s, activations::prepare(s, layout, layer.norm, rows, tile));
@@ -84,8 +83,9 @@ impl Unit<'_> {
     fn apply<S: Simd, const T: usize>(&self, s: S, tiles: &[Range<usize>], tile: usize, x: &[u32]) {
         let ahead = Prefetcher::new::<S, T>(self.weights[0].len(), tile, tiles.len());
         let layout = &self.layer.layout;
-        let sums = tile::multiply::<S, T>(s, layout.format, self.weights, x, ahead);
         vectorized!(s, {
+            let mut sums = [[s.zero(); T]; PANELS];
+            tile::multiply(s, layout.format, self.weights, x, ahead, &mut sums);
             for (t, token) in tiles[tile].clone().enumerate() {
                 let mut panels = [sums[0][t], sums[1][t]];
                 if let Some(bias) = self.layer.bias {

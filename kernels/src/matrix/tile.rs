@@ -1,6 +1,8 @@
 //! The inner product of one unit of weights with one tile of tokens. The same routine serves decode
 //! and prefill, and each token's arithmetic is the same whatever the tile's size.
 
+use std::array;
+
 use bytemuck::{cast, cast_slice, pod_read_unaligned};
 
 use super::{
@@ -57,11 +59,14 @@ pub fn multiply<S: Simd, const T: usize>(
     unit: [&[u8]; PANELS],
     x: &[u32],
     ahead: Prefetcher,
-) -> [Sums<S, T>; PANELS] {
+    sums: &mut [Sums<S, T>; PANELS],
+) {
     if const { both_panels_fit::<S, T>() } {
-        products(s, format, unit, x, ahead)
+        products(s, format, unit, x, ahead, sums);
     } else {
-        unit.map(|panel| products::<S, 1, T>(s, format, [panel], x, ahead)[0])
+        for (panel, sums) in unit.into_iter().zip(sums) {
+            products(s, format, [panel], x, ahead, array::from_mut(sums));
+        }
     }
 }
 
@@ -72,22 +77,29 @@ fn products<S: Simd, const P: usize, const T: usize>(
     panels: [&[u8]; P],
     x: &[u32],
     ahead: Prefetcher,
-) -> [Sums<S, T>; P] {
+    sums: &mut [Sums<S, T>; P],
+) {
     match format {
         Format::Affine { bits: 4, group, scales } => {
-            vectorized!(s, affine::<S, 4, P, T>(s, group, scales, panels, cast_slice(x), ahead))
+            vectorized!(
+                s,
+                *sums = affine::<S, 4, P, T>(s, group, scales, panels, cast_slice(x), ahead)
+            )
         }
         Format::Affine { group, scales, .. } => {
-            vectorized!(s, affine::<S, 8, P, T>(s, group, scales, panels, cast_slice(x), ahead))
+            vectorized!(
+                s,
+                *sums = affine::<S, 8, P, T>(s, group, scales, panels, cast_slice(x), ahead)
+            )
         }
         Format::Float(Float::Bf16) => {
-            vectorized!(s, floats(s, Float::Bf16, panels, cast_slice(x), ahead))
+            vectorized!(s, *sums = floats(s, Float::Bf16, panels, cast_slice(x), ahead))
         }
         Format::Float(Float::F16) => {
-            vectorized!(s, floats(s, Float::F16, panels, cast_slice(x), ahead))
+            vectorized!(s, *sums = floats(s, Float::F16, panels, cast_slice(x), ahead))
         }
         Format::Float(Float::F32) => {
-            vectorized!(s, floats(s, Float::F32, panels, cast_slice(x), ahead))
+            vectorized!(s, *sums = floats(s, Float::F32, panels, cast_slice(x), ahead))
         }
     }
 }

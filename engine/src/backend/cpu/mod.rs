@@ -19,6 +19,7 @@ use std::{
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use kernels::Buffer;
 use mlx_bridge::{Array, Dtype, try_kernel};
 pub use packed_cache::forget_packed_weights;
 
@@ -44,7 +45,7 @@ struct Shared {
     graph: Graph,
     weights: PackedWeights,
     options: LoadOptions,
-    spare_buffers: Mutex<Vec<Vec<f32>>>,
+    spare_buffers: Mutex<Vec<Buffer>>,
     /// Of all that decides the values in a KV cache.
     fingerprint: u64,
 }

@@ -9,7 +9,7 @@ use std::{
     },
 };
 
-use kernels::{Cpu, Linear, Norm, Rotation, Span, reuse};
+use kernels::{Buffer, Cpu, Linear, Norm, Rotation, Span};
 
 use super::{packed::PackedWeights, pages::SharedPages};
 use crate::model::{Graph, Op};
@@ -35,19 +35,19 @@ pub struct Pass {
 
 #[derive(Default)]
 struct Activations {
-    buffer: Vec<f32>,
+    buffer: Buffer,
     rows: usize,
     width: usize,
 }
 
 impl Activations {
     fn values(&self) -> &[f32] {
-        &self.buffer[..self.rows * self.width]
+        self.buffer.values()
     }
 
     fn shaped(&mut self, rows: usize, width: usize) -> &mut [f32] {
         (self.rows, self.width) = (rows, width);
-        reuse(&mut self.buffer, rows * width)
+        self.buffer.reuse(rows * width)
     }
 }
 
@@ -57,7 +57,7 @@ impl Pass {
         graph: &Graph,
         weights: &PackedWeights,
         cpu: &mut Cpu,
-        spare_buffers: &mut Vec<Vec<f32>>,
+        spare_buffers: &mut Vec<Buffer>,
         tokens: &[u32],
         logits: &mut [f32],
     ) -> mlx_bridge::Result<()> {
