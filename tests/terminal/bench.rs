@@ -15,7 +15,6 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use chats::{Chat, Store};
-use config::{Config, Flags, Paths};
 use protocol::{
     Command, Commands, Event, FinishReason, Handle, Input, ModelSpec, Part, Request, Stats,
 };
@@ -133,7 +132,7 @@ fn launch(home: &Home) -> Result<()> {
         (0..20).map(|_| app(home, &[]).see("f1 help").started.elapsed()).collect(),
     );
     let mut app = app(home, &[]);
-    app.send("Say hello.\r").see(" tok/s").see("tab select");
+    app.see("f1 help").send("Say hello.\r").see(" tok/s").see("tab select");
     sleep(Duration::from_secs(1));
     let before = cpu_time(app.pid());
     sleep(Duration::from_secs(5));
@@ -239,15 +238,7 @@ fn scripted_app(shape: String) -> Result<()> {
             }
         });
     });
-    let config = Config::load(Paths::discover()?, Flags::default());
-    let options = tui::Options {
-        engine: Handle { commands, events },
-        config,
-        continue_latest: false,
-        save: true,
-        faults: Default::default(),
-    };
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(tui::run(options))
+    pty::chat_with(Handle { commands, events })
 }
 
 fn paste(home: &Home) -> Result<()> {
@@ -304,7 +295,7 @@ fn decode(home: &Home) -> Result<()> {
     const PROMPT: &str = "Write a long tutorial on Python, with lists and code.";
     let arguments = ["--seed", "1", "--max-tokens", "300"];
     let mut pairs = Vec::new();
-    for _ in 0..7 {
+    for _ in 0..15 {
         let ran = Ran::of(
             home.command().args(["run", "--json", "-m", support::MODEL, PROMPT]).args(arguments),
         )
@@ -343,14 +334,14 @@ fn larger_app(home: &Home, arguments: &[&str]) -> Result<Pty> {
     Ok(app)
 }
 
-/// From Enter to the end of a reply of one token, on the screen, and the size of its prompt.
+/// From Enter to the count of a reply's first token on the screen, and the size of its prompt.
 fn first_token(app: &mut Pty, home: &Home) -> Result<(Duration, usize)> {
     let replies =
-        |output: &pty::Output| output.parser.screen().contents().matches("1 token ·").count();
+        |output: &pty::Output| output.parser.screen().contents().matches(" 1 token").count();
     let before = replies(&app.output());
     let time =
         timed(app, |app| app.send(ENTER).until("a token", |output| replies(output) > before));
-    app.send("\x11").wait();
+    app.see("tab select").send("\x11").wait();
     let chat = Store::open(&home.paths().chats_database())?.latest()?.context("no chat")?;
     Ok((
         time,

@@ -3,10 +3,10 @@
 use std::fs;
 
 use crate::{
-    pty::{self, CTRL_U, ENTER, Output, Pty},
+    pty::{CTRL_U, ENTER, Output, Pty},
     reply,
-    support::{BINARY, Home},
-    without_model,
+    support::Home,
+    unloadable, without_model,
 };
 
 fn sent(output: &Output, bytes: &[u8]) -> bool {
@@ -43,8 +43,7 @@ fn a_burst_of_keys_and_a_huge_paste_arrive_whole() {
 #[test]
 fn control_codes_stay_text_and_a_copy_goes_by_osc_52() {
     let home = Home::new();
-    let mut command = pty::command(BINARY, &home);
-    command.args(["-m", "."]);
+    let mut command = unloadable(&home);
     command.env("SSH_TTY", "/dev/pts/0");
     let mut app = Pty::spawn(command.clone(), 80, 24);
     app.see("esc dismiss").paste("\x1b[2J\x1b[?1003h").send(ENTER);
@@ -84,8 +83,7 @@ fn the_terminals_background_chooses_the_colours_and_is_not_typed() {
 #[test]
 fn no_color_draws_no_colour() {
     let home = Home::new();
-    let mut command = pty::command(BINARY, &home);
-    command.args(["-m", "."]);
+    let mut command = unloadable(&home);
     command.env("NO_COLOR", "1");
     let mut app = Pty::spawn(command, 80, 24);
     let output = app.see("esc dismiss").output();
@@ -99,8 +97,7 @@ fn the_external_editor_gets_the_terminal_and_the_draft() {
     let script =
         "echo \"editing $(cat \"$1\")\"\nread more\n[ \"$more\" ] && echo \" $more\" >> \"$1\"\n";
     fs::write(&editor, script).unwrap();
-    let mut command = pty::command(BINARY, &home);
-    command.args(["-m", "."]);
+    let mut command = unloadable(&home);
     command.env("EDITOR", format!("sh '{}'", editor.display()));
     let mut app = Pty::spawn(command, 80, 24);
     app.see("esc dismiss").send("abc\x07").see("editing abc");

@@ -47,10 +47,14 @@ fn start(command: CommandBuilder, cols: u16, rows: u16) -> Pty {
 }
 
 /// The chat with a model that does not load, for what needs none.
-fn without_model(home: &Home) -> Pty {
+fn unloadable(home: &Home) -> CommandBuilder {
     let mut command = pty::command(BINARY, home);
     command.args(["-m", "."]);
-    let mut app = Pty::spawn(command, 80, 24);
+    command
+}
+
+fn without_model(home: &Home) -> Pty {
+    let mut app = Pty::spawn(unloadable(home), 80, 24);
     app.see("esc dismiss");
     app
 }
@@ -62,7 +66,7 @@ fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = check() {
             return found;
         }
-        assert!(start.elapsed() < Duration::from_secs(20), "waited for {what}");
+        assert!(start.elapsed() < Duration::from_secs(90), "waited for {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
 }

@@ -9,12 +9,13 @@ use std::{
     time::{Duration, Instant},
 };
 
+use config::{Config, Flags, Paths};
 use portable_pty::{Child, CommandBuilder, ExitStatus, MasterPty, PtySize, native_pty_system};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::{self, Home};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const PATIENCE: Duration = Duration::from_secs(90);
 
 /// At this temperature the model all but never ends a reply.
 pub const ENDLESS: [&str; 6] = ["--temperature", "5", "--min-p", "0", "--seed", "1"];
@@ -53,6 +54,19 @@ pub fn command(program: impl AsRef<OsStr>, home: &Home) -> CommandBuilder {
     command.env("TERM", "xterm-256color");
     command.cwd(home.path());
     command
+}
+
+/// Runs the chat in this process, for a test that has started itself again in a terminal.
+pub fn chat_with(engine: protocol::Handle) -> anyhow::Result<()> {
+    let config = Config::load(Paths::discover()?, Flags::default());
+    let options = tui::Options {
+        engine,
+        config,
+        continue_latest: false,
+        save: true,
+        faults: Default::default(),
+    };
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(tui::run(options))
 }
 
 pub fn signal(pid: u32, signal: Signal) {

@@ -1,12 +1,12 @@
 //! However the app ends or pauses, the terminal is as it was.
 
-use config::{Config, Flags};
 use protocol::{Command, Commands, Handle};
 use rustix::process::Signal;
 
 use crate::{
     CTRL_D, eventually,
     pty::{self, Pty},
+    reply, saved_chat,
     support::{BINARY, Home},
     without_model,
 };
@@ -61,16 +61,7 @@ fn a_panic_restores_the_terminal_before_it_is_printed() {
         let commands =
             Commands::new(|command| assert!(command != Command::Restart, "a bug in the app"));
         let (_events, events) = tokio::sync::mpsc::unbounded_channel();
-        let config = Config::load(config::Paths::discover().unwrap(), Flags::default());
-        let options = tui::Options {
-            engine: Handle { commands, events },
-            config,
-            continue_latest: false,
-            save: true,
-            faults: Default::default(),
-        };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        return runtime.block_on(tui::run(options)).unwrap();
+        return pty::chat_with(Handle { commands, events }).unwrap();
     }
     let home = Home::new();
     let mut command = pty::command(std::env::current_exe().unwrap(), &home);
@@ -100,6 +91,21 @@ fn ctrl_z_gives_the_shell_back_and_fg_returns_to_the_draft() {
     shell.send("d").see("│ › abcd │").send("\x11");
     shell.until("the app to end", |output| !output.parser.screen().alternate_screen());
     assert!(shell.send("exit\r").wait().success());
+}
+
+/// A limit on the size of files stands in for the full disk.
+#[test]
+fn a_save_that_fails_is_shown_and_ends_in_an_error_with_the_last_good_chat_kept() {
+    let home = Home::new();
+    let mut command = pty::command("sh", &home);
+    command.args(["-c", "trap '' XFSZ; ulimit -f 1000; exec \"$0\" -m .", BINARY]);
+    let mut app = Pty::spawn(command, 80, 24);
+    app.see("esc dismiss").send("Kept\r");
+    reply(&home, 1);
+    app.paste(&"too much\n".repeat(200_000)).see("Not saved:").see("full");
+    assert_eq!(app.send("\x11").wait().exit_code(), 1);
+    assert_restored(app.see("the last changes were not saved"));
+    assert_eq!(saved_chat(&home).unwrap().title(), "Kept");
 }
 
 #[test]
