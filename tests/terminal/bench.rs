@@ -351,7 +351,7 @@ fn first_token(app: &mut Pty, home: &Home) -> Result<(Duration, usize)> {
 
 fn wait_until_idle(app: &Pty) {
     let mut last = None;
-    while std::mem::replace(&mut last, Some(cpu_time(app.pid()))) != last {
+    while last.replace(cpu_time(app.pid())) != last {
         sleep(Duration::from_secs(1));
     }
 }

@@ -25,9 +25,19 @@ fn endless(home: &Home) -> CommandBuilder {
 
 /// The app's only child.
 fn runner_of(app: &Pty) -> u32 {
-    let listed =
-        Command::new("pgrep").args(["-P", &app.pid().to_string()]).output().expect("pgrep runs");
-    String::from_utf8_lossy(&listed.stdout).trim().parse().expect("there is one runner")
+    let parent = app.pid().to_string();
+    if cfg!(target_os = "macos") {
+        let listed = Command::new("pgrep").args(["-P", &parent]).output().expect("pgrep runs");
+        return String::from_utf8_lossy(&listed.stdout)
+            .trim()
+            .parse()
+            .expect("there is one runner");
+    }
+    let pids = fs::read_dir("/proc").expect("/proc is there").flatten();
+    let mut pids = pids.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let is_child = |status: String| status.contains(&format!("\nPPid:\t{parent}\n"));
+    pids.find(|pid| fs::read_to_string(format!("/proc/{pid}/status")).is_ok_and(is_child))
+        .expect("there is a runner")
 }
 
 #[test]

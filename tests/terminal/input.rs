@@ -95,16 +95,16 @@ fn the_external_editor_gets_the_terminal_and_the_draft() {
     let home = Home::new();
     let editor = home.path().join("my editor");
     let script =
-        "echo \"editing $(cat \"$1\")\"\nread more\n[ \"$more\" ] && echo \" $more\" >> \"$1\"\n";
+        "echo \"editing $(cat \"$1\").\"\nread more\n[ \"$more\" ] && echo \" $more\" >> \"$1\"\n";
     fs::write(&editor, script).unwrap();
     let mut command = unloadable(&home);
     command.env("EDITOR", format!("sh '{}'", editor.display()));
     let mut app = Pty::spawn(command, 80, 24);
-    app.see("esc dismiss").send("abc\x07").see("editing abc");
+    app.see("esc dismiss").send("abc\x07").see("editing abc.");
     assert!(app.is_cooked());
     app.send("def\r").see("│ › abc def │");
     app.send("\x07")
-        .see("editing abc def")
+        .see("editing abc def.")
         .send(ENTER)
         .see("The text is unchanged")
         .see("│ › abc def │");

@@ -81,7 +81,7 @@ async fn interact(
             // While the editor has the terminal, Ctrl+C and Ctrl+\ are meant for it.
             _ = interrupt.recv() => if terminal.is_taken() { return Ok(()) } else { false },
             _ = quit.recv() => if terminal.is_taken() { return Ok(()) } else { false },
-            _ = resumed.recv() => terminal.is_taken() && terminal.take().map(|()| true)?,
+            _ = resumed.recv() => terminal.is_taken() && terminal.recover().map(|()| true)?,
             Some(input) = inputs.recv() => {
                 if input == Input::Resize && terminal.is_taken() {
                     // Shrinking and growing back between two frames loses cells unseen.

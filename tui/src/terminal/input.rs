@@ -4,8 +4,10 @@ use std::{
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
+        mpsc,
     },
     thread,
+    time::Duration,
 };
 
 use crossterm::event::{
@@ -28,13 +30,19 @@ pub enum Input {
 }
 
 /// Reads until it is dropped.
-pub struct Reader(Arc<AtomicBool>);
+pub struct Reader {
+    stopped: Arc<AtomicBool>,
+    /// Closes when the thread ends.
+    alive: mpsc::Receiver<()>,
+}
 
 impl Reader {
     pub fn start(inputs: UnboundedSender<Input>) -> Self {
         let stopped = Arc::new(AtomicBool::new(false));
-        let reader = Self(stopped.clone());
+        let (living, alive) = mpsc::channel();
+        let reader = Self { stopped: stopped.clone(), alive };
         thread::spawn(move || {
+            let _living = living;
             let mut decoder = Decoder::default();
             while !stopped.load(Ordering::SeqCst) {
                 let Ok(event) = event::read() else { return drop(inputs.send(Input::Closed)) };
@@ -47,9 +55,11 @@ impl Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        self.0.store(true, Ordering::SeqCst);
+        self.stopped.store(true, Ordering::SeqCst);
         // A resize is the one thing that ends a read without taking a key from the next program.
         let _ = kill_process(getpid(), Signal::WINCH);
+        // Half an escape sequence or a terminal that is gone can keep the read from ending.
+        let _ = self.alive.recv_timeout(Duration::from_millis(500));
     }
 }
 

@@ -15,7 +15,10 @@ use std::{
 use crossterm::{clipboard::CopyToClipboard, queue, terminal as tty};
 pub use input::Input;
 use ratatui::{Frame, backend::CrosstermBackend};
-use rustix::process::{Signal, kill_current_process_group};
+use rustix::{
+    process::{Signal, kill_current_process_group},
+    termios::{LocalModes, tcgetattr},
+};
 use tokio::sync::mpsc::UnboundedSender;
 
 /// The other screen, bracketed paste, and the keyboard protocol that tells Shift+Enter from Enter.
@@ -31,8 +34,8 @@ static TAKEN: AtomicBool = AtomicBool::new(false);
 fn restore() {
     if TAKEN.swap(false, Ordering::SeqCst) {
         // Either fails only when the terminal is gone.
-        let _ = send([MOUSE_OFF, LEAVE].concat().as_bytes());
         let _ = tty::disable_raw_mode();
+        let _ = send([MOUSE_OFF, LEAVE].concat().as_bytes());
     }
 }
 
@@ -99,6 +102,12 @@ impl Terminal {
         self.mouse = false;
         self.reader.get_or_insert_with(|| input::Reader::start(self.inputs.clone()));
         self.forget_screen()
+    }
+
+    /// After SIGCONT. If something else stopped the app, the shell may have reset the terminal.
+    pub fn recover(&mut self) -> io::Result<()> {
+        let is_cooked = tcgetattr(io::stdin())?.local_modes.contains(LocalModes::ICANON);
+        if is_cooked { self.take() } else { self.forget_screen() }
     }
 
     pub fn release(&mut self) {
