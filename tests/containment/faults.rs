@@ -96,6 +96,17 @@ fn a_failed_load_fails_its_requests_and_the_previous_model_still_answers() {
 }
 
 #[test]
+fn a_fault_while_reading_ahead_is_not_heard_of_and_harms_nothing() {
+    let mut client = Client::start(Hosting::Runner);
+    let want = client.ask(story("ok")).finished();
+    let ahead = request("Tell me a long story about the sea.", "prefill@0");
+    let id = ahead.id;
+    client.send(Command::ReadAhead(Box::new(ahead)));
+    assert_eq!(client.ask(story("ok")).finished(), want);
+    assert!(!client.shut_down().contains(&id));
+}
+
+#[test]
 fn shutting_down_ends_every_request() {
     for hosting in [Hosting::Runner, Hosting::InProcess] {
         let mut client = Client::start(hosting);

@@ -142,11 +142,14 @@ impl Pace {
         let seconds = time.as_secs_f32().max(1e-7);
         // One interruption by another program must not be taken for the cost of the step.
         if rows > 1 {
+            // Nor for that of a plain step, which is never the slower one.
+            self.plain_seconds = self.plain_seconds.min(seconds);
             let cost = &mut self.costs[rows - 1];
             ease(cost, (seconds / self.plain_seconds).clamp(1.0, 1.5 * *cost), 0.3);
         } else if self.steps_unmeasured.is_some() {
             let measured = seconds.min(1.5 * self.plain_seconds);
-            ease(&mut self.plain_seconds, measured, 0.3);
+            let share = if measured < 0.8 * self.plain_seconds { 0.8 } else { 0.3 };
+            ease(&mut self.plain_seconds, measured, share);
         } else {
             self.plain_seconds = seconds;
             self.credit += ALLOWANCE * self.reply.prefill_seconds / seconds;

@@ -18,9 +18,10 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::{Host, Mail, guard::Guard, journal};
 use crate::{thread::Report, tuning};
 
-/// How long a runner may stay silent after a stop. A load is silent for a whole matrix at a
-/// time, and reading ahead for a whole chunk.
+/// How long a runner may stay silent after a stop. Reading ahead finishes its chunk first, and a load
+/// is silent for a whole matrix at a time.
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
+const READ_AHEAD_PATIENCE: Duration = Duration::from_secs(10);
 const LOAD_PATIENCE: Duration = Duration::from_secs(60);
 
 enum Waiting {
@@ -148,7 +149,7 @@ impl Supervisor {
             Some(Active::Request(active, _)) if active == id => {
                 (Command::Cancel(id), STOP_PATIENCE)
             }
-            Some(Active::ReadAhead(ahead)) => (Command::Cancel(ahead), LOAD_PATIENCE),
+            Some(Active::ReadAhead(ahead)) => (Command::Cancel(ahead), READ_AHEAD_PATIENCE),
             // The load goes on, as long as it shows signs of life.
             Some(Active::Load(_)) => (Command::Report, LOAD_PATIENCE),
             _ => return,
