@@ -122,6 +122,15 @@ pub struct Stats {
 }
 
 impl Stats {
+    /// Counts a token of the reply that came `elapsed` after the request's start.
+    pub fn count_token(&mut self, elapsed: Duration) {
+        if self.reply_tokens == 0 {
+            self.first_token = elapsed;
+        }
+        self.reply_tokens += 1;
+        self.decode = elapsed.saturating_sub(self.first_token);
+    }
+
     pub fn prefill_tok_s(&self) -> Option<f64> {
         rate(self.prompt_tokens.saturating_sub(self.cached_tokens), self.first_token)
     }

@@ -31,14 +31,13 @@ impl Reply<'_> {
     /// Passes a token on, and says why the reply ends with it, if it does.
     pub fn push(&mut self, token: u32) -> Result<Option<FinishReason>> {
         let elapsed = self.started.elapsed();
-        if self.stats.reply_tokens == 0 {
-            self.stats.first_token = elapsed;
-        }
         if self.end_tokens.is_some_and(|format| format.is_end(token)) {
+            if self.stats.reply_tokens == 0 {
+                self.stats.first_token = elapsed;
+            }
             return Ok(Some(FinishReason::Stop));
         }
-        self.stats.reply_tokens += 1;
-        self.stats.decode = elapsed - self.stats.first_token;
+        self.stats.count_token(elapsed);
         (self.emit)(Event::Token { id: self.id, token });
         let pieces = self.text.push(token)?;
         self.say(pieces);

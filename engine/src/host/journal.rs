@@ -52,7 +52,6 @@ pub fn warning(request: Option<RequestId>, text: &str) {
     }
 }
 
-/// Leaves out what is unknown, as the times are when a runner has died.
 fn timings(stats: &Stats) -> String {
     let Stats { prompt_tokens, cached_tokens, reply_tokens, first_token, draft_gain, .. } = *stats;
     let fields = [

@@ -31,8 +31,8 @@ enum Waiting {
 
 enum Active {
     Load(ModelSpec),
-    /// With what is known of it so far, in case the runner dies.
-    Request(RequestId, Stats),
+    /// With what is known of it so far, and its start, in case the runner dies.
+    Request(RequestId, Stats, Instant),
     ReadAhead(RequestId),
 }
 
@@ -113,7 +113,7 @@ impl Supervisor {
             }
         }
         self.running = None;
-        if let Some(Active::Request(id, stats)) = self.active.take() {
+        if let Some(Active::Request(id, stats, _)) = self.active.take() {
             self.announce(Event::Finished { id, reason: FinishReason::Cancelled, stats });
         }
         self.end_waiting_requests(|_| true, cancelled);
@@ -146,7 +146,7 @@ impl Supervisor {
     fn cancel(&mut self, id: RequestId) {
         self.end_waiting_requests(|request| request.id == id, cancelled);
         let (command, patience) = match self.active {
-            Some(Active::Request(active, _)) if active == id => {
+            Some(Active::Request(active, ..)) if active == id => {
                 (Command::Cancel(id), STOP_PATIENCE)
             }
             Some(Active::ReadAhead(ahead)) => (Command::Cancel(ahead), READ_AHEAD_PATIENCE),
@@ -170,7 +170,7 @@ impl Supervisor {
             Report::Broken => return running.retiring = true,
             Report::Warning(text) => {
                 let request =
-                    if let Some(Active::Request(id, _)) = self.active { Some(id) } else { None };
+                    if let Some(Active::Request(id, ..)) = self.active { Some(id) } else { None };
                 return journal::warning(request, &text);
             }
         };
@@ -186,10 +186,12 @@ impl Supervisor {
                 self.active.take_if(|_| event.ends().is_some());
                 return;
             }
-            (Event::Started { prompt, .. }, Some(Active::Request(_, stats))) => {
+            (Event::Started { prompt, .. }, Some(Active::Request(_, stats, _))) => {
                 (stats.prompt_tokens, stats.cached_tokens) = (prompt.tokens, prompt.cached_tokens);
             }
-            (Event::Token { .. }, Some(Active::Request(_, stats))) => stats.reply_tokens += 1,
+            (Event::Token { .. }, Some(Active::Request(_, stats, started))) => {
+                stats.count_token(started.elapsed())
+            }
             (Event::Loaded(info), _) => {
                 running.model = Some(info.spec.clone());
                 (self.standing_model, self.active) = (Some(info.spec.clone()), None);
@@ -200,7 +202,7 @@ impl Supervisor {
                     self.guard = Guard::default();
                 }
             }
-            (Event::Failed { failure, stats, .. }, Some(Active::Request(_, known))) => {
+            (Event::Failed { failure, stats, .. }, Some(Active::Request(_, known, _))) => {
                 *known = *stats;
                 return self.fail_active(failure.clone());
             }
@@ -226,7 +228,7 @@ impl Supervisor {
     /// Ends what is under way, if anything is, and counts the failure once.
     fn fail_active(&mut self, failure: Failure) {
         match self.active.take() {
-            Some(Active::Request(id, stats)) => {
+            Some(Active::Request(id, stats, _)) => {
                 self.announce(Event::Failed { id, failure: failure.clone(), stats })
             }
             Some(Active::Load(model)) => {
@@ -275,7 +277,10 @@ impl Supervisor {
                 Some(Waiting::Request(request))
                     if running.model.as_ref() == Some(&request.model) =>
                 {
-                    (Active::Request(request.id, Stats::default()), Command::Generate(request))
+                    (
+                        Active::Request(request.id, Stats::default(), Instant::now()),
+                        Command::Generate(request),
+                    )
                 }
                 Some(Waiting::Request(request)) => {
                     let load = Waiting::Load(request.model.clone());
