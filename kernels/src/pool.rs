@@ -25,6 +25,8 @@ pub const THREAD_NAME: &str = "kernels";
 /// Longer than the gap between two decode steps, so that workers sleep only between replies.
 const STAY_AWAKE: Duration = Duration::from_micros(500);
 const SPINS_BEFORE_YIELD: u32 = 256;
+const CLAIM_DIVISOR: usize = 3;
+const LARGEST_CLAIM: usize = 16;
 
 // `Shared::state` holds the job's serial number, whether workers may join it, and how many have.
 const JOINED: u64 = OPEN - 1;
@@ -160,11 +162,13 @@ impl Shared {
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             for share in from_own.iter().chain(before) {
                 let end = share.end.load(Relaxed);
-                while share.next.load(Relaxed) < end {
-                    let index = share.next.fetch_add(1, Relaxed);
-                    if index < end {
-                        task(index);
-                    }
+                while let Some(left) =
+                    end.checked_sub(share.next.load(Relaxed)).filter(|&left| left > 0)
+                {
+                    // A claim stalls the reads in flight, so claims are few, and get smaller near the end.
+                    let claimed = left.div_ceil(CLAIM_DIVISOR).min(LARGEST_CLAIM);
+                    let first = share.next.fetch_add(claimed, Relaxed);
+                    (first..end.min(first + claimed)).for_each(task);
                 }
             }
         }));
