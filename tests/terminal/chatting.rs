@@ -167,8 +167,8 @@ fn after_kill_9_the_chat_returns_with_the_reply_so_far_and_the_draft() {
     });
     drop(app);
 
-    let mut command = with_model(&home, 4);
-    command.arg("-c");
+    let mut command = endless(&home);
+    command.args(["-c", "--max-tokens", "4"]);
     let mut app = start(command, 80, 24);
     app.see("Interrupted").see("› my next question").send("\x1bn").see("Cut off");
     let continued = reply(&home, 1).text;
