@@ -173,7 +173,7 @@ fn affine<S: Simd, const BITS: usize, const P: usize, const T: usize>(
             // The products of codes and inputs are exact.
             let mut dots = [[s.zero_int(); T]; P];
             unrolled!(four in BLOCK / 4 => {
-                ahead.advance(s, panels, usize::from(BITS == 8 || four % 2 == 0));
+                ahead.advance(s, panels, usize::from(BITS == 8 || four.is_multiple_of(2)));
                 let mut weights = [s.zero_int(); P];
                 for p in 0..P {
                     weights[p] = cast(codes[p][block][four * BITS / 8]);
