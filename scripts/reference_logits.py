@@ -21,26 +21,34 @@ GROUP = 64
 KEPT_TOKENS = 24
 
 TURNS = [
-    "My sourdough loaves come out flat and dense. The starter is three weeks old and lives in the fridge. "
-    "What should I change first?",
-    "Start with the starter. Take it out of the fridge two days before you bake, and feed it twice a day "
-    "with equal weights of flour and water. It is ready when it doubles within six hours and smells like "
-    "yogurt rather than vinegar.\n\nThen look at these three things:\n\n1. **Temperature.** Dough rises about "
-    "twice as fast at 26 °C as at 18 °C, so a cold kitchen needs much more time.\n2. **Flour.** Bread flour "
-    "with 12% protein or more holds gas better than plain flour.\n3. **Shaping.** Pull the surface tight, so "
-    "that the loaf springs up instead of spreading out.",
+    (
+        "My sourdough loaves come out flat and dense. The starter is three weeks old and lives in the fridge. "
+        "What should I change first?"
+    ),
+    (
+        "Start with the starter. Take it out of the fridge two days before you bake, and feed it twice a day "
+        "with equal weights of flour and water. It is ready when it doubles within six hours and smells like "
+        "yogurt rather than vinegar.\n\nThen look at these three things:\n\n1. **Temperature.** Dough rises about "
+        "twice as fast at 26 °C as at 18 °C, so a cold kitchen needs much more time.\n2. **Flour.** Bread flour "
+        "with 12% protein or more holds gas better than plain flour.\n3. **Shaping.** Pull the surface tight, so "
+        "that the loaf springs up instead of spreading out."
+    ),
     "Thanks! Could you write a Python function that scales a recipe given in baker's percentages?",
-    "Here is a short one:\n\n```python\ndef scale(percentages: dict[str, float], dough_grams: float) -> "
-    'dict[str, int]:\n    """Return the grams of each ingredient for one batch."""\n    flour = dough_grams '
-    "* 100 / sum(percentages.values())\n    return {name: round(flour * share / 100) for name, share in "
-    'percentages.items()}\n\n\nprint(scale({"flour": 100, "water": 72, "starter": 20, "salt": 2}, 970))\n```'
-    "\n\nThe percentages add up to 194, so 970 grams of dough needs 500 grams of flour, 360 of water, 100 of "
-    "starter and 10 of salt.",
+    (
+        "Here is a short one:\n\n```python\ndef scale(percentages: dict[str, float], dough_grams: float) -> "
+        'dict[str, int]:\n    """Return the grams of each ingredient for one batch."""\n    flour = dough_grams '
+        "* 100 / sum(percentages.values())\n    return {name: round(flour * share / 100) for name, share in "
+        'percentages.items()}\n\n\nprint(scale({"flour": 100, "water": 72, "starter": 20, "salt": 2}, 970))\n```'
+        "\n\nThe percentages add up to 194, so 970 grams of dough needs 500 grams of flour, 360 of water, 100 of "
+        "starter and 10 of salt."
+    ),
     "Why does the crust go soft overnight? And how do I ask for a well-baked loaf in French?",
-    "Water moves from the moist crumb to the dry crust as the bread rests, and a plastic bag keeps it from "
-    "escaping. Store the loaf cut side down on a board, or wrap it in a cloth. Five minutes in a hot oven "
-    "makes the crust crisp again.\n\nIn a French bakery you can say: « Un pain bien cuit, s'il vous plaît. » "
-    "If you prefer it pale, ask for « pas trop cuit » instead. Most bakers are glad to pick one out for you.",
+    (
+        "Water moves from the moist crumb to the dry crust as the bread rests, and a plastic bag keeps it from "
+        "escaping. Store the loaf cut side down on a board, or wrap it in a cloth. Five minutes in a hot oven "
+        "makes the crust crisp again.\n\nIn a French bakery you can say: « Un pain bien cuit, s'il vous plaît. » "
+        "If you prefer it pale, ask for « pas trop cuit » instead. Most bakers are glad to pick one out for you."
+    ),
 ]
 
 
