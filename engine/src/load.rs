@@ -48,6 +48,7 @@ pub fn load(
         return Ok(current.info.clone());
     }
     let blueprint = Blueprint::read(&spec.folder, &config, bits)?;
+    let quantized_at_load = blueprint.matrices.iter().any(|matrix| matrix.quantize_to.is_some());
 
     *slot = None;
     mlx_bridge::runtime::try_clear_cache()?;
@@ -64,7 +65,7 @@ pub fn load(
     let info = ModelInfo {
         spec: spec.clone(),
         bits,
-        quantized_at_load: config.quantization.is_none() && bits < 16,
+        quantized_at_load,
         context,
         vocabulary: config.vocabulary,
         reasoning_switch: format.has_reasoning_switch(),

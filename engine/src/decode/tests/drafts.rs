@@ -84,13 +84,7 @@ fn whatever_ends_a_reply_in_mid_draft_leaves_only_accepted_tokens_in_the_cache()
         chat.assert_goes_on_from(&[&prompt, accepted], held, &case);
     };
     for step in 1..14 {
-        for kind in [
-            FaultKind::Build,
-            FaultKind::Schedule,
-            FaultKind::Eval,
-            FaultKind::Readback,
-            FaultKind::Panic,
-        ] {
+        for kind in DECODE_FAULTS {
             check(
                 Request {
                     fault: Some(Fault { kind: Some(kind), step, cleanup: false }),

@@ -14,6 +14,8 @@ use crate::{
 
 const PROMPT: usize = 20;
 const REPLY: usize = 9;
+const DECODE_FAULTS: [FaultKind; 5] =
+    [FaultKind::Build, FaultKind::Schedule, FaultKind::Eval, FaultKind::Readback, FaultKind::Panic];
 
 struct Chat<B: Backend> {
     decoder: Decoder<B>,
@@ -152,13 +154,7 @@ fn a_fault_in_decode_rolls_back<B: Backend>() {
     let (mut chat, prompt) = (Chat::<B>::open(Tiny::new().write().path()), tokens(1, PROMPT));
     let whole = chat.ask(&request(&prompt)).tokens;
     chat.forget();
-    for kind in [
-        FaultKind::Build,
-        FaultKind::Schedule,
-        FaultKind::Eval,
-        FaultKind::Readback,
-        FaultKind::Panic,
-    ] {
+    for kind in DECODE_FAULTS {
         for step in [0, 3, REPLY - 2] {
             let case = format!("{kind:?} at step {step}");
             let turn = chat.ask(&drilled(&prompt, kind, step, false));
