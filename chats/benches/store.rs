@@ -26,8 +26,7 @@ fn passage<'a>(text: &'a str, bytes: usize, random: &mut fastrand::Rng) -> &'a s
 }
 
 fn start_reply(chat: &mut Chat, question: &str) -> protocol::RequestId {
-    let model =
-        ModelSpec { name: "org/model".into(), folder: "".into(), bits: None, context: None };
+    let model = ModelSpec { name: "org/model".into(), ..ModelSpec::default() };
     let request = Request::new(model, Input::Tokens(Vec::new()));
     let question = chat.add_user(chat.last().map(|last| last.id), question.into(), Vec::new());
     chat.add_reply(question, &request);

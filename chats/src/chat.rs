@@ -249,7 +249,7 @@ impl Chat {
             Event::Finished { reason, stats, .. } => {
                 reply.stats = *stats;
                 reply.ending = Some(match reason {
-                    FinishReason::Stop => Ending::Complete,
+                    FinishReason::Stop | FinishReason::ToolCalls => Ending::Complete,
                     FinishReason::Length => Ending::Length,
                     FinishReason::Cancelled => Ending::Stopped,
                 });

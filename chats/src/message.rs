@@ -132,7 +132,7 @@ impl Reply {
     pub(crate) fn to(request: &Request) -> Self {
         let first = match &request.input {
             Input::Chat { messages, .. } => messages.first(),
-            Input::Tokens(_) => None,
+            Input::Text(_) | Input::Tokens(_) => None,
         };
         Self {
             model: request.model.name.clone(),

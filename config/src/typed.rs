@@ -33,6 +33,7 @@ impl Config {
             folder: folder.into(),
             bits: self.integer("bits", Some(name)),
             context: self.integer("context", Some(name)),
+            remote: None,
         }
     }
 

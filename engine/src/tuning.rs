@@ -27,7 +27,7 @@ impl Device {
         let device = match (asked, runtime::try_has_gpu()?) {
             (Backend::Cpu, _) | (Backend::Auto, false) => Self::Cpu,
             (Backend::Auto | Backend::Metal, true) => Self::Metal,
-            (Backend::Metal, false) => {
+            (Backend::Metal, false) | (Backend::Cuda, _) => {
                 let message = "this machine has no Metal GPU";
                 return Err(Failure::new(
                     FailureKind::BadInput,

@@ -152,7 +152,7 @@ impl ChatFormat {
             // Many templates insist that speakers alternate.
             match messages.last_mut().filter(|previous| previous.role == role) {
                 Some(previous) => previous.content.extend(["\n\n", &content]),
-                None => messages.push(Message { role, content }),
+                None => messages.push(Message::new(role, content)),
             }
         }
         let (masked, opening) = if last.role == Role::Assistant {

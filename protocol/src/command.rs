@@ -5,15 +5,19 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::{EngineSettings, Fault};
+use crate::{EngineSettings, Fault, SpeechRequest, ToolCall, Tools};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Command {
     /// Loads a model ahead of its first request. Answered by `Loaded` or `LoadFailed`.
     Load(ModelSpec),
-    /// Queues a request. Its model is loaded first if it is not the current one.
+    /// Starts a request. Those for the current model share its steps; one for another model waits for
+    /// them, and is then loaded.
     Generate(Box<Request>),
+    /// Starts a speech request. It needs no chat model and never unloads one.
+    Speech(Box<SpeechRequest>),
     /// Prefills what a request is likely to start with, while the engine has nothing else to do. It has
     /// no events, its failures are only logged, and a later one or any other work replaces it.
     ReadAhead(Box<Request>),
@@ -48,8 +52,8 @@ impl fmt::Display for RequestId {
     }
 }
 
-/// A model on disk and how to load it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A model and how to load it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ModelSpec {
     /// The hub id or path that the user knows it by.
     pub name: String,
@@ -58,6 +62,20 @@ pub struct ModelSpec {
     pub bits: Option<u8>,
     /// Unset, the least of the model's own, 32,768 and what fits in memory.
     pub context: Option<usize>,
+    /// Set for a model on another machine, which has no folder and never reaches the engine.
+    pub remote: Option<Remote>,
+}
+
+/// Where a model on an OpenAI-compatible server is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Remote {
+    /// The `NAME` of its `[remotes.NAME]`.
+    pub name: String,
+    pub url: String,
+    /// The environment variable that holds the key.
+    pub key_variable: Option<String>,
+    /// What the server calls the model.
+    pub model: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -66,6 +84,10 @@ pub struct Request {
     pub model: ModelSpec,
     pub input: Input,
     pub sampling: Sampling,
+    pub steering: Steering,
+    pub tools: Tools,
+    /// The JSON schema that the answer must match. `{"type": "object"}` allows any object.
+    pub schema: Option<Value>,
     /// Unset, the reply may fill the context.
     pub max_tokens: Option<usize>,
     /// Strings that end the reply and are left out of it.
@@ -74,7 +96,22 @@ pub struct Request {
     /// Where the chat's KV cache is kept between launches. The engine creates the file and its folder,
     /// both private, and bounds the folder's size. It holds the chat's tokens.
     pub kv_file: Option<PathBuf>,
+    /// Fail with [`crate::FailureKind::TooLong`] rather than leave out the oldest messages.
+    pub keep_messages: bool,
+    /// Fail with [`crate::FailureKind::OtherModel`] rather than unload the current model.
+    pub keep_model: bool,
     pub fault: Option<Fault>,
+}
+
+/// OpenAI's changes to the logits, made before those of [`Sampling`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Steering {
+    /// Taken once from each token that the reply has used. From -2 to 2.
+    pub presence_penalty: f32,
+    /// Taken from a token for each time that the reply has used it. From -2 to 2.
+    pub frequency_penalty: f32,
+    /// Tokens, and what is added to them. From -100 to 100.
+    pub logit_bias: Vec<(u32, f32)>,
 }
 
 /// Where guesses at the next tokens come from. They change a reply's speed and never its tokens.
@@ -96,10 +133,15 @@ impl Request {
             model,
             input,
             sampling: Sampling::default(),
+            steering: Steering::default(),
+            tools: Tools::default(),
+            schema: None,
             max_tokens: None,
             stop: Vec::new(),
             draft: Draft::None,
             kv_file: None,
+            keep_messages: false,
+            keep_model: false,
             fault: None,
         }
     }
@@ -113,6 +155,8 @@ pub enum Input {
         /// Turns reasoning on or off where the template has such a switch.
         reasoning: Option<bool>,
     },
+    /// Text to continue, without a template. The reply is all answer.
+    Text(String),
     /// Raw ids, for benchmarks: end tokens do not end the reply.
     Tokens(Vec<u32>),
 }
@@ -123,17 +167,25 @@ pub enum Role {
     System,
     User,
     Assistant,
+    /// The result of a tool call.
+    Tool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
     pub role: Role,
     pub content: String,
+    /// The calls that an assistant message made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tool_calls: Vec<ToolCall>,
+    /// The call that a tool message answers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool_call_id: Option<String>,
 }
 
 impl Message {
     pub fn new(role: Role, content: impl Into<String>) -> Self {
-        Self { role, content: content.into() }
+        Self { role, content: content.into(), tool_calls: Vec::new(), tool_call_id: None }
     }
 }
 

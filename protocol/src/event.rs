@@ -2,7 +2,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, Hosting, MemoryLimits, ModelSpec, RequestId, Sampling};
+use crate::{
+    Failure, Hosting, MemoryLimits, ModelSpec, RequestId, Sampling, SpeechOutput, ToolCall,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {
@@ -38,6 +40,15 @@ pub enum Event {
         part: Part,
         text: String,
     },
+    /// A whole call of one of the request's tools.
+    ToolCall {
+        id: RequestId,
+        call: ToolCall,
+    },
+    Speech {
+        id: RequestId,
+        output: SpeechOutput,
+    },
     Finished {
         id: RequestId,
         reason: FinishReason,
@@ -55,6 +66,19 @@ pub enum Event {
 }
 
 impl Event {
+    /// The request that this event belongs to. The others concern every front end.
+    pub fn request(&self) -> Option<RequestId> {
+        match self {
+            Self::Started { id, .. }
+            | Self::Prefill { id, .. }
+            | Self::Token { id, .. }
+            | Self::Text { id, .. }
+            | Self::ToolCall { id, .. }
+            | Self::Speech { id, .. } => Some(*id),
+            _ => self.ends(),
+        }
+    }
+
     /// The request that this event is the last of.
     pub fn ends(&self) -> Option<RequestId> {
         match self {
@@ -76,7 +100,20 @@ pub enum FinishReason {
     Stop,
     /// `max_tokens`, or the context is full.
     Length,
+    /// The reply ended by itself, and called tools.
+    ToolCalls,
     Cancelled,
+}
+
+impl FinishReason {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stop => "stop",
+            Self::Length => "length",
+            Self::ToolCalls => "tool_calls",
+            Self::Cancelled => "cancelled",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,7 +127,7 @@ pub struct ModelInfo {
     pub vocabulary: usize,
     /// Whether the template has a switch for reasoning.
     pub reasoning_switch: bool,
-    /// `cpu` or `metal`.
+    /// `cpu`, `cuda` or `metal`.
     pub backend: String,
 }
 
@@ -151,7 +188,7 @@ pub struct Status {
     /// The process that holds the engine.
     pub pid: u32,
     pub mlx_version: String,
-    /// `cpu` or `metal`.
+    /// `cpu`, `cuda` or `metal`.
     pub backend: String,
     /// The instruction set of the CPU kernels, such as `avx2`.
     pub kernels: String,

@@ -23,6 +23,10 @@ pub enum FailureKind {
     Model,
     /// The model or its context would not fit in memory, so it was refused beforehand.
     Memory,
+    /// Another model is loaded, and the request may not unload it.
+    OtherModel,
+    /// A remote model's server could not be reached, or refused.
+    Remote,
     /// MLX threw, or the model's output was not a number.
     Backend,
     Panic,

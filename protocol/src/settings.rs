@@ -18,6 +18,7 @@ pub enum Backend {
     #[default]
     Auto,
     Cpu,
+    Cuda,
     Metal,
 }
 

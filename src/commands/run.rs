@@ -182,9 +182,8 @@ async fn answer(
             Event::Finished { reason, stats, .. } => {
                 outcome.measure(stats);
                 outcome.finish_reason = match reason {
-                    FinishReason::Stop => "stop",
-                    FinishReason::Length => "length",
                     FinishReason::Cancelled => bail!("the engine stopped the reply"),
+                    reason => reason.name(),
                 };
                 return Ok(());
             }

@@ -51,6 +51,7 @@ pub fn model() -> ModelSpec {
         folder: support::model().into(),
         bits: Some(4),
         context: None,
+        remote: None,
     }
 }
 

@@ -106,8 +106,7 @@ fn lines(shape: &str, numbers: std::ops::Range<usize>) -> String {
 fn save_chat(store: &mut Store, turns: impl Iterator<Item = (String, String)>) -> Result<()> {
     let mut chat = Chat::default();
     for (question, text) in turns {
-        let model =
-            ModelSpec { name: support::MODEL.into(), folder: "".into(), bits: None, context: None };
+        let model = ModelSpec { name: support::MODEL.into(), ..ModelSpec::default() };
         let request = Request::new(model, Input::Tokens(Vec::new()));
         let question = chat.add_user(chat.last().map(|last| last.id), question, Vec::new());
         chat.add_reply(question, &request);

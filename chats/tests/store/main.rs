@@ -50,7 +50,7 @@ const STATS: Stats = Stats {
 };
 
 fn request() -> Request {
-    let model = ModelSpec { name: "org/tiny".into(), folder: "".into(), bits: None, context: None };
+    let model = ModelSpec { name: "org/tiny".into(), ..ModelSpec::default() };
     Request::new(model, Input::Chat { messages: Vec::new(), reasoning: None })
 }
 

@@ -102,6 +102,10 @@ impl<B: Backend> Decoder<B> {
                 let tokens = prompt.tokens.clone();
                 (Some(prompt), tokens)
             }
+            Input::Text(_) => {
+                let message = "raw text cannot be continued";
+                return Err(Failure::new(FailureKind::BadInput, message, "Send a chat.").into());
+            }
             Input::Tokens(tokens) => (None, tokens.clone()),
         };
         self.check(&tokens, context)?;

@@ -1,6 +1,6 @@
 //! What the log says of the engine's events: ids, counts, timings and causes, and never a chat's text.
 
-use protocol::{Event, Failure, FailureKind, FinishReason, RequestId, Stats};
+use protocol::{Event, Failure, FailureKind, RequestId, Stats};
 use tracing::{error, info, warn};
 
 pub fn record(event: &Event) {
@@ -18,12 +18,7 @@ pub fn record(event: &Event) {
             error!(model = model.name, "load failed: {failure}")
         }
         Event::Finished { id, reason, stats } => {
-            let outcome = match reason {
-                FinishReason::Stop => "stop",
-                FinishReason::Length => "length",
-                FinishReason::Cancelled => "cancelled",
-            };
-            info!(request = %id, "finished ({outcome}): {}", timings(stats));
+            info!(request = %id, "finished ({}): {}", reason.name(), timings(stats));
         }
         // A template's own complaint can quote the chat.
         Event::Failed { id, failure, .. } if failure.kind == FailureKind::BadInput => {

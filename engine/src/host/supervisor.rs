@@ -129,6 +129,10 @@ impl Supervisor {
         match command {
             Command::Load(spec) => self.queue.push_back(Waiting::Load(spec)),
             Command::Generate(request) => self.queue.push_back(Waiting::Request(request)),
+            Command::Speech(request) => {
+                let failure = Failure::new(FailureKind::Model, "no speech model is loaded", "");
+                self.announce(failed(request.id, &failure));
+            }
             Command::Cancel(id) => self.cancel(id),
             Command::Configure(settings) => self.settings = settings,
             Command::Report => {

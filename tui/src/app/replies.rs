@@ -140,7 +140,7 @@ impl App {
                     reply.first_token.get_or_insert_with(Instant::now);
                 }
             }
-            Event::Text { .. } => {}
+            Event::Text { .. } | Event::ToolCall { .. } | Event::Speech { .. } => {}
             Event::Finished { id, reason, .. } => self.ended(id, Ok(reason)),
             Event::Failed { id, failure, .. } => self.ended(id, Err(failure)),
         }

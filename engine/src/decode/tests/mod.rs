@@ -42,8 +42,7 @@ impl Turn {
 
 /// Sampled and penalized, so that a reply depends on every position and on the unread token.
 fn request(prompt: &[u32]) -> Request {
-    let model =
-        ModelSpec { name: String::new(), folder: Default::default(), bits: None, context: None };
+    let model = ModelSpec::default();
     let input =
         Input::Chat { messages: vec![Message::new(Role::User, text(prompt))], reasoning: None };
     let sampling = Sampling {
