@@ -3,6 +3,9 @@
 
 mod cache;
 pub mod cpu;
+mod draw;
+#[cfg(test)]
+mod draw_tests;
 pub mod portable;
 #[cfg(test)]
 mod tests;
@@ -15,7 +18,8 @@ use std::{
 };
 
 pub use cache::{Cache, Mark};
-use kernels::{Cpu, Isa, Sampler};
+pub use draw::Draw;
+use kernels::{Cpu, Isa};
 use mlx_bridge::{Array, try_concatenate};
 use protocol::{Failure, FailureKind};
 
@@ -90,15 +94,6 @@ impl StepOptions<'_> {
     fn layer_built(&self, layer: usize) -> mlx_bridge::Result<()> {
         self.after_layer.map_or(Ok(()), |hook| hook(layer))
     }
-}
-
-/// How to pick the token for one row of logits.
-pub struct Draw {
-    pub sampler: Sampler,
-    /// Of the token to be picked.
-    pub position: usize,
-    /// The ids that the repetition penalty applies to.
-    pub recent: Option<Array>,
 }
 
 pub trait Backend: Sized + 'static {

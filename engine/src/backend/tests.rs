@@ -1,18 +1,18 @@
 use std::{fs, path::Path};
 
-use kernels::{Isa, Sampler};
+use kernels::Isa;
 use mlx_bridge::{Array, Dtype};
 use serde_json::json;
 
 use super::{cpu::CpuBackend, portable::PortableBackend, *};
 use crate::testing::{Tiny, VOCABULARY, load, options, tokens};
 
-fn vector(tokens: &[u32]) -> Array {
+pub fn vector(tokens: &[u32]) -> Array {
     Array::try_from_slice(tokens, &[tokens.len()]).unwrap()
 }
 
 /// The logits of every position, from steps of `chunk` tokens.
-fn logits<B: Backend>(backend: &B, tokens: &[u32], chunk: usize) -> Vec<f32> {
+pub fn logits<B: Backend>(backend: &B, tokens: &[u32], chunk: usize) -> Vec<f32> {
     let mut cache = backend.new_cache();
     let step = |tokens: &[u32]| {
         let feed = Feed { cache: &mut cache, tokens: vector(tokens), wanted: 0..tokens.len() };
@@ -21,7 +21,7 @@ fn logits<B: Backend>(backend: &B, tokens: &[u32], chunk: usize) -> Vec<f32> {
     tokens.chunks(chunk).flat_map(step).collect()
 }
 
-fn on_cpu(folder: &Path, bits: u8) -> CpuBackend {
+pub fn on_cpu(folder: &Path, bits: u8) -> CpuBackend {
     load(folder, bits, &options(Isa::best(), 2)).unwrap()
 }
 
@@ -139,44 +139,6 @@ fn logits_do_not_depend_on_the_other_sequences_in_a_step() {
         relative_error(&got, &want)
             < if mlx_bridge::runtime::try_has_gpu().unwrap() { 0.04 } else { 1e-4 }
     );
-}
-
-#[test]
-fn both_forms_draw_the_same_tokens() {
-    let folder = Tiny::new().write();
-    let cpu = on_cpu(folder.path(), 16);
-    let portable: PortableBackend = load(folder.path(), 16, &options(Isa::best(), 1)).unwrap();
-    let mut rows = logits(&cpu, &tokens(6, 40), 40);
-    rows[5] = f32::NAN;
-    let rows = Array::try_from_slice(&rows, &[40, VOCABULARY]).unwrap();
-    let plain = Sampler {
-        temperature: 0.6,
-        top_k: 0,
-        top_p: 1.0,
-        min_p: 0.0,
-        repetition_penalty: 1.0,
-        seed: 7,
-    };
-    for sampler in [
-        plain,
-        Sampler { temperature: 0.0, repetition_penalty: 3.0, ..plain },
-        Sampler { top_k: 5, ..plain },
-        Sampler { top_p: 0.5, ..plain },
-        Sampler { top_p: 0.0, ..plain },
-        Sampler { min_p: 0.3, ..plain },
-        Sampler { top_k: 40, top_p: 0.8, min_p: 0.1, repetition_penalty: 1.5, ..plain },
-    ] {
-        let recent = |row| (row % 2 == 1).then(|| vector(&tokens(7, 600)));
-        let draws: Vec<_> =
-            (0..40).map(|position| Draw { sampler, position, recent: recent(position) }).collect();
-        let got = cpu.sample(&rows, &draws).unwrap().try_to_vec::<u32>().unwrap();
-        assert_eq!(
-            got,
-            portable.sample(&rows, &draws).unwrap().try_to_vec::<u32>().unwrap(),
-            "{sampler:?}"
-        );
-        assert!(got[0] == NO_TOKEN && !got[1..].contains(&NO_TOKEN));
-    }
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod packed;
 mod packed_cache;
 mod pages;
 mod pass;
+mod sample;
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
@@ -29,9 +30,7 @@ use self::{
     pages::{Pages, SharedPages},
     pass::{Pass, Sequence},
 };
-use super::{
-    Backend, Batch, Cache, Draw, Feed, LoadOptions, LoadWatcher, NO_TOKEN, StepOptions, unpoisoned,
-};
+use super::{Backend, Batch, Cache, Draw, Feed, LoadOptions, LoadWatcher, StepOptions, unpoisoned};
 use crate::{
     Result,
     model::{Blueprint, Graph},
@@ -121,25 +120,7 @@ impl Backend for CpuBackend {
     }
 
     fn sample(&self, logits: &Array, draws: &[Draw]) -> mlx_bridge::Result<Array> {
-        let inputs: Vec<&Array> =
-            [logits].into_iter().chain(draws.iter().flat_map(|draw| &draw.recent)).collect();
-        let draws: Vec<_> =
-            draws.iter().map(|draw| (draw.sampler, draw.position, draw.recent.is_some())).collect();
-        self.primitive(&inputs, &[draws.len()], Dtype::Uint32, move |shared, inputs, tokens| {
-            let mut recents = inputs[1..].iter();
-            let rows = cast_slice(inputs[0])
-                .chunks_exact(shared.graph.vocabulary)
-                .zip(cast_slice_mut(tokens));
-            for ((logits, token), (sampler, position, penalized)) in rows.zip(draws) {
-                let recent = penalized
-                    .then(|| recents.next())
-                    .flatten()
-                    .map_or(&[][..], |ids| cast_slice(ids));
-                let pick = shared.options.isa.sample(&sampler, position, recent, logits);
-                *token = pick.map_or(NO_TOKEN, |pick| pick.token);
-            }
-            Ok(())
-        })
+        self.draw(logits, draws)
     }
 
     fn restore(
