@@ -1,0 +1,13 @@
+//! The speech models without their arithmetic: what they need, what they accept, and what is done to
+//! sound and text on either side of them.
+//!
+//! Invariant: nothing here knows of MLX or the network.
+//! Invariant: long input is split, never cut off.
+#![forbid(unsafe_code)]
+
+mod catalog;
+
+pub use catalog::{
+    DEFAULT_KOKORO, DEFAULT_VOICE, DEFAULT_WHISPER, LANGUAGES, MAX_REQUEST_CHARACTERS, VOICES,
+    WHISPER_FILES, check_language, check_request_text, check_speed, check_voice, kokoro_files,
+};
