@@ -6,8 +6,9 @@ mod loader_path;
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=cpp");
     println!("cargo::rerun-if-changed=src/ffi.rs");
-    cxx_build::bridge("src/ffi.rs")
-        .files(["cpp/bridge.cc", "cpp/primitives.cc"])
+    println!("cargo::rerun-if-changed=src/quantized.rs");
+    cxx_build::bridges(["src/ffi.rs", "src/quantized.rs"])
+        .files(["cpp/bridge.cc", "cpp/primitives.cc", "cpp/quantized.cc"])
         .flag("-isystem")
         .flag(format!("{}/include", env::var("DEP_MLX_ROOT")?))
         .std("c++20")

@@ -18,11 +18,13 @@ namespace mlx_bridge {
 namespace {
 
 // In the order of Dtype.
-constexpr mx::Dtype DTYPES[] = {mx::bool_, mx::uint32, mx::int32, mx::float16, mx::bfloat16, mx::float32};
+constexpr mx::Dtype DTYPES[] = {mx::bool_, mx::uint8, mx::uint32, mx::int32, mx::float16, mx::bfloat16, mx::float32};
 
 [[noreturn]] void unknown(const char* what) {
   throw std::invalid_argument(std::string("unknown ") + what);
 }
+
+} // namespace
 
 // MLX does not check the indices of a gather or scatter, and one out of range is a segfault.
 mx::array clamped(const RawArray& indices, const RawArray& a) {
@@ -31,8 +33,6 @@ mx::array clamped(const RawArray& indices, const RawArray& a) {
   }
   return mx::minimum(mx::astype(indices, mx::uint32), mx::array(a.shape(0) - 1, mx::uint32));
 }
-
-} // namespace
 
 mx::Dtype to_mlx(Dtype dtype) {
   if (size_t(dtype) >= std::size(DTYPES)) {
@@ -138,14 +138,6 @@ Owned select(const RawArray& condition, const RawArray& yes, const RawArray& no)
 }
 
 Owned matmul(const RawArray& a, const RawArray& b) { return own(mx::matmul(a, b)); }
-
-Owned quantized_matmul(const RawArray& x, const ArrayList& parts, int32_t group, int32_t bits) {
-  return own(mx::quantized_matmul(x, parts.at(0), parts.at(1), parts.at(2), true, group, bits));
-}
-
-Owned dequantize(const ArrayList& parts, int32_t group, int32_t bits) {
-  return own(mx::dequantize(parts.at(0), parts.at(1), parts.at(2), group, bits));
-}
 
 Owned rms_norm(const RawArray& x, const RawArray& weight, float eps) { return own(mx::fast::rms_norm(x, weight, eps)); }
 

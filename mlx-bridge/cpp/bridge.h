@@ -37,6 +37,7 @@ struct Memory;
 struct Job;
 
 mx::Dtype to_mlx(Dtype dtype);
+mx::array clamped(const RawArray& indices, const RawArray& a);
 
 inline mx::Shape to_mlx(Dims dims) {
   return mx::Shape(dims.data(), dims.data() + dims.size());
@@ -69,8 +70,6 @@ Owned binary(Binary op, const RawArray& a, const RawArray& b);
 Owned row_op(RowOp op, const RawArray& a);
 Owned select(const RawArray& condition, const RawArray& yes, const RawArray& no);
 Owned matmul(const RawArray& a, const RawArray& b);
-Owned quantized_matmul(const RawArray& x, const ArrayList& parts, int32_t group, int32_t bits);
-Owned dequantize(const ArrayList& parts, int32_t group, int32_t bits);
 Owned rms_norm(const RawArray& x, const RawArray& weight, float eps);
 Owned rope(const RawArray& x, const RawArray& periods, int32_t offset);
 Owned causal_attention(const RawArray& q, const RawArray& k, const RawArray& v, float scale);

@@ -14,6 +14,7 @@ mod bridge {
     #[derive(Debug, Hash)]
     enum Dtype {
         Bool,
+        Uint8,
         Uint32,
         Int32,
         Float16,
@@ -108,13 +109,6 @@ mod bridge {
             no: &RawArray,
         ) -> Result<UniquePtr<RawArray>>;
         fn matmul(a: &RawArray, b: &RawArray) -> Result<UniquePtr<RawArray>>;
-        fn quantized_matmul(
-            x: &RawArray,
-            parts: &ArrayList,
-            group: i32,
-            bits: i32,
-        ) -> Result<UniquePtr<RawArray>>;
-        fn dequantize(parts: &ArrayList, group: i32, bits: i32) -> Result<UniquePtr<RawArray>>;
         fn rms_norm(x: &RawArray, weight: &RawArray, eps: f32) -> Result<UniquePtr<RawArray>>;
         fn rope(x: &RawArray, periods: &RawArray, offset: i32) -> Result<UniquePtr<RawArray>>;
         fn causal_attention(

@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use cxx::UniquePtr;
-
 use crate::{
     Array, Binary, Dtype, Element, Result, RowOp, Unary,
     array::{dims, int, list},
@@ -90,41 +88,4 @@ pub fn try_causal_attention(
     scale: f32,
 ) -> Result<Array> {
     Array::wrap(ffi::causal_attention(queries.raw(), keys.raw(), values.raw(), scale))
-}
-
-/// An `[out, in]` matrix in MLX's affine format.
-#[derive(Clone)]
-pub struct Quantized {
-    pub codes: Array,
-    pub scales: Array,
-    pub biases: Array,
-    pub group: usize,
-    pub bits: u8,
-}
-
-impl Quantized {
-    /// `x` times the transpose of this matrix.
-    pub fn try_apply(&self, x: &Array) -> Result<Array> {
-        Array::wrap(ffi::quantized_matmul(
-            x.raw(),
-            &*self.parts()?,
-            int(self.group)?,
-            self.bits.into(),
-        ))
-    }
-
-    /// Rows by index, as floats.
-    pub fn try_take(&self, indices: &Array) -> Result<Array> {
-        let rows = Self {
-            codes: self.codes.try_take(indices)?,
-            scales: self.scales.try_take(indices)?,
-            biases: self.biases.try_take(indices)?,
-            ..*self
-        };
-        Array::wrap(ffi::dequantize(&*rows.parts()?, int(self.group)?, self.bits.into()))
-    }
-
-    fn parts(&self) -> Result<UniquePtr<ffi::ArrayList>> {
-        list([&self.codes, &self.scales, &self.biases])
-    }
 }
