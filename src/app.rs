@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::{
     commands::pull,
     exit::{Exit, usage},
-    options::{EngineOptions, ReplyOptions, flags},
+    options::{EngineOptions, Given, ReplyOptions, flags},
     output,
 };
 
@@ -30,7 +30,12 @@ impl App {
 
     /// Leaves it to the caller to show what is wrong in the settings.
     pub fn load(engine: &EngineOptions, reply: &ReplyOptions) -> Result<Self> {
-        let config = Config::load(Paths::discover()?, flags(engine, reply)?);
+        Self::load_with(engine, reply, &[])
+    }
+
+    /// With flags of the command's `own`.
+    pub fn load_with(engine: &EngineOptions, reply: &ReplyOptions, own: &[Given]) -> Result<Self> {
+        let config = Config::load(Paths::discover()?, flags(engine, reply, own)?);
         Ok(Self { config, hosting: engine.hosting() })
     }
 

@@ -9,7 +9,7 @@ use crate::exit::usage;
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Model", allow_negative_numbers = true)]
 pub struct EngineOptions {
-    /// A hub id or a folder [default: the last one used]
+    /// A hub id, a folder or REMOTE:MODEL [default: the last one used]
     #[arg(short, long)]
     model: Option<String>,
     /// Precision that a float checkpoint runs at [default: 8]
@@ -22,7 +22,7 @@ pub struct EngineOptions {
     #[arg(long, value_name = "N")]
     threads: Option<String>,
     /// Where the model runs
-    #[arg(long, value_name = "auto|cpu|metal")]
+    #[arg(long, value_name = "auto|cpu|cuda|metal")]
     backend: Option<String>,
     /// Keep the engine in this process, where a crash ends the app
     #[arg(long)]
@@ -67,9 +67,12 @@ impl EngineOptions {
     }
 }
 
-pub fn flags(engine: &EngineOptions, reply: &ReplyOptions) -> Result<Flags> {
+/// A setting's name, and its flag's value.
+pub type Given<'a> = (&'a str, &'a Option<String>);
+
+pub fn flags(engine: &EngineOptions, reply: &ReplyOptions, own: &[Given]) -> Result<Flags> {
     let mut flags = Flags::default();
-    for (name, given) in [
+    let shared = [
         ("model", &engine.model),
         ("bits", &engine.bits),
         ("context", &engine.context),
@@ -84,7 +87,8 @@ pub fn flags(engine: &EngineOptions, reply: &ReplyOptions) -> Result<Flags> {
         ("seed", &reply.seed),
         ("max_tokens", &reply.max_tokens),
         ("draft", &reply.draft),
-    ] {
+    ];
+    for (name, given) in shared.iter().chain(own) {
         if let Some(text) = given {
             let key = format!("--{}", name.replace('_', "-"));
             let set = flags.set(Setting::find(name)?, text);

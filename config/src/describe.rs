@@ -16,6 +16,14 @@ const KEYS: &str = r#"
 # retry = ["ctrl-r", "f5"]
 "#;
 
+const REMOTES: &str = r#"
+# An OpenAI-compatible server, whose models then go by `cluster:MODEL`. What you send them leaves
+# this machine.
+# [remotes.cluster]
+# url = "https://llm.example.com/v1"
+# api_key_env = "CLUSTER_API_KEY"
+"#;
+
 const MODELS: &str = r#"
 # A model's own section outranks the values above.
 # [models."HuggingFaceTB/SmolLM2-360M-Instruct"]
@@ -44,7 +52,7 @@ pub fn default_file() -> String {
             );
         }
     }
-    text + MODELS
+    text + REMOTES + MODELS
 }
 
 fn example(setting: &Setting) -> String {
@@ -80,6 +88,8 @@ pub fn markdown_tables() -> String {
         (Group::App, "The app"),
         (Group::Model, "The model"),
         (Group::Sampling, "`[sampling]`"),
+        (Group::Speech, "`[speech]`"),
+        (Group::Server, "`[server]`"),
         (Group::Mlx, "`[mlx]`"),
     ] {
         let (columns, rule) =

@@ -7,10 +7,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use protocol::Remote;
 use toml_edit::{Document, Item, TableLike};
 
 use crate::{
-    Problem, SETTINGS, Scope, Setting, Severity, UnknownKey, Value, expand_tilde, value::strings,
+    Kind, Problem, SETTINGS, Scope, Setting, Severity, UnknownKey, Value, expand_tilde, remotes,
+    table::{OPEN_SECTIONS, SECTIONS},
+    value::strings,
 };
 
 /// One line under `[keys]`. The chat screen knows which commands and keys exist.
@@ -36,6 +39,7 @@ pub(crate) fn slot(scope: &Scope, setting: &Setting) -> Slot {
 pub(crate) struct Contents {
     pub values: BTreeMap<Slot, Value>,
     pub keys: Vec<KeyBinding>,
+    pub remotes: Vec<Remote>,
     /// How each model's section spells its name.
     pub spellings: BTreeMap<Scope, String>,
 }
@@ -114,12 +118,13 @@ impl Reader<'_> {
         for (name, item, span) in entries(table) {
             let key = format!("{prefix}{name}");
             match (key.as_str(), item.as_table_like()) {
-                ("sampling" | "mlx", Some(table)) => {
+                (section, Some(table)) if SECTIONS.contains(&section) => {
                     self.settings(table, scope, &format!("{key}."));
                 }
                 ("keys", Some(table)) if at_top => self.keys(table),
                 ("models", Some(table)) if at_top => self.models(table),
-                ("sampling" | "mlx" | "keys" | "models", _) => {
+                ("remotes", Some(table)) if at_top => self.remotes(table),
+                (section, _) if SECTIONS.contains(&section) || OPEN_SECTIONS.contains(&section) => {
                     let message = format!("`{key}` is a section of its own: write [{key}]");
                     self.report(Severity::Error, span, message);
                 }
@@ -160,6 +165,49 @@ impl Reader<'_> {
                 }
             }
         }
+    }
+
+    /// One with a mistake is left out whole, so that nothing goes to an address that was edited away.
+    fn remotes(&mut self, remotes: &dyn TableLike) {
+        for (name, item, span) in entries(remotes) {
+            match self.remote(name, item) {
+                Ok(remote) => self.parsed.contents.remotes.push(remote),
+                Err(message) => self.report(Severity::Error, span, message),
+            }
+        }
+    }
+
+    /// No message repeats a value, which may hold a key.
+    fn remote(&mut self, name: &str, item: &Item) -> Result<Remote, String> {
+        let table = item.as_table_like();
+        let table = table.ok_or(format!("`{name}` needs a remote: put it under [remotes.NAME]"))?;
+        if !remotes::is_name(name) {
+            return Err(format!("`{name}` cannot name a remote: use a word such as `cluster`"));
+        }
+        let key_advice = "put the key in an environment variable, and its name in `api_key_env`";
+        for (key, _, span) in
+            entries(table).filter(|(key, ..)| !["url", "api_key_env"].contains(key))
+        {
+            let message = match key {
+                "api_key" | "key" | "token" => format!("`{key}` is ignored: {key_advice}"),
+                _ => format!("`{key}` is ignored: a remote takes `url` and `api_key_env`"),
+            };
+            self.report(Severity::Warning, span, message);
+        }
+        let url = table.get("url").and_then(Item::as_str).unwrap_or_default().trim();
+        let example = r#"url = "http://localhost:8000/v1""#;
+        let host =
+            remotes::host(url).ok_or(format!("[remotes.{name}] needs a line like {example}"))?;
+        if host.contains('@') {
+            return Err(format!("the `url` of [remotes.{name}] holds a password: {key_advice}"));
+        }
+        let variable = |item: &Item| {
+            let variable = item.as_value().and_then(|value| Kind::Variable.read(value));
+            let wrong = format!("the `api_key_env` of [remotes.{name}] is no name: {key_advice}");
+            variable.map(|name| name.to_string()).ok_or(wrong)
+        };
+        let key_variable = table.get("api_key_env").map(variable).transpose()?;
+        Ok(Remote { name: name.into(), url: url.into(), key_variable, model: String::new() })
     }
 
     fn keys(&mut self, table: &dyn TableLike) {

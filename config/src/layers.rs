@@ -58,7 +58,7 @@ pub struct Config {
     /// `None` for a value that was refused.
     exported: BTreeMap<&'static str, Option<Value>>,
     environment_problems: Vec<Problem>,
-    file: Contents,
+    pub(crate) file: Contents,
     file_problems: Vec<Problem>,
     edited: BTreeSet<Slot>,
     /// The keys that the file has set at any time since the launch.

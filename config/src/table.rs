@@ -23,6 +23,8 @@ pub enum Group {
     Model,
     Sampling,
     App,
+    Speech,
+    Server,
     Mlx,
 }
 
@@ -40,6 +42,11 @@ pub struct UnknownKey {
     pub suggestion: Option<String>,
 }
 
+/// The sections that hold settings.
+pub(crate) const SECTIONS: [&str; 4] = ["sampling", "speech", "server", "mlx"];
+/// The sections whose keys the user names.
+pub(crate) const OPEN_SECTIONS: [&str; 3] = ["keys", "models", "remotes"];
+
 const ALL: &[&str] = &["cpu", "cuda", "metal"];
 const GPU: &[&str] = &["cuda", "metal"];
 const CUDA: &[&str] = &["cuda"];
@@ -51,7 +58,7 @@ const FROM_MODEL: &str = "the model's";
 
 #[rustfmt::skip]
 pub static SETTINGS: &[Setting] = &[
-    app("model", Kind::Path, "the last one used", "The model to start with: a hub id or a folder"),
+    app("model", Kind::Path, "the last one used", "The model to start with: a hub id, a folder or REMOTE:MODEL"),
     model("system", Kind::Text, "none", "The system prompt"),
     model("context", integer(16, 16_777_216), "the least of the model's, 32768 and what fits", "Tokens of chat that the model sees, reply included"),
     model("bits", Kind::Choice(&["4", "8", "16"]), "as stored; 8 for a float model", "Precision that a float checkpoint runs at"),
@@ -59,7 +66,7 @@ pub static SETTINGS: &[Setting] = &[
     model("threads", integer(1, 1024), "all usable cores", "Threads for the CPU kernels"),
     model(DRAFT, Kind::Path, "auto", "What guesses ahead to speed up replies: auto, none, or a small model with the same vocabulary"),
     app("read_ahead", Kind::Switch, "true", "Whether the model reads the chat and your message while you type"),
-    app("backend", Kind::Choice(&["auto", "cpu", "metal"]), "auto", "Where the model runs; auto takes the GPU if MLX has one"),
+    app("backend", Kind::Choice(&["auto", "cpu", "cuda", "metal"]), "auto", "Where the model runs; auto takes the GPU if MLX has one"),
     app("model_folders", Kind::Paths, "none", "More folders to look for models in"),
     app("theme", Kind::Choice(&["auto", "dark", "light", "none"]), "auto", "Colours; auto asks the terminal for its background"),
     app("mouse", Kind::Switch, "true", "Whether the wheel scrolls the chat; off leaves the mouse to the terminal"),
@@ -72,6 +79,16 @@ pub static SETTINGS: &[Setting] = &[
     sampling("sampling.repetition_penalty", number(0.1, 5.0), "the model's, else 1", "Above 1, makes repeated tokens less likely"),
     sampling("sampling.seed", integer(0, i64::MAX), "random", "Makes replies repeatable"),
     sampling("sampling.max_tokens", integer(1, 16_777_216), "until the context is full", "The longest reply, in tokens"),
+
+    speech("speech.voice", Kind::Choice(&speech::VOICES), speech::DEFAULT_VOICE, "Who reads aloud: American or British, then female or male"),
+    speech("speech.speed", number(0.25, 4.0), "1", "The pace of reading aloud; 1 is the voice's own"),
+    speech("speech.language", Kind::Language, "auto", "The language of dictation and recordings; auto detects it"),
+    speech(WHISPER, Kind::Path, speech::DEFAULT_WHISPER, "The Whisper model that turns speech into text: a hub id or a folder"),
+    speech(KOKORO, Kind::Path, speech::DEFAULT_KOKORO, "The Kokoro model that reads aloud: a hub id or a folder"),
+
+    server("server.host", Kind::Address, "127.0.0.1", "The address that the server listens on; any but loopback needs a key"),
+    server("server.port", integer(0, 65_535), "8080", "The port that the server listens on; 0 takes a free one"),
+    server("server.api_key_env", Kind::Variable, "MLXCHAT_API_KEY", "The environment variable that holds the key that clients must send"),
 
     mlx("mlx.cache_limit", Kind::Size { min: 0 }, ALL, Live, "MLX's, by device", "Freed buffers that MLX keeps for reuse; 0 keeps none"),
     mlx("mlx.memory_limit", Kind::Size { min: 16 << 20 }, ALL, Live, "MLX's, by device", "Memory that a model and its context may take"),
@@ -101,6 +118,8 @@ pub static SETTINGS: &[Setting] = &[
 ];
 
 pub(crate) const DRAFT: &str = "draft";
+pub(crate) const WHISPER: &str = "speech.whisper_model";
+pub(crate) const KOKORO: &str = "speech.kokoro_model";
 pub(crate) const THRASHING_CHECK: &str = "mlx.enable_cache_thrashing_check";
 /// MLX heeds its presence, whatever its value.
 pub(crate) const DISABLE_COMPILE: &str = "mlx.disable_compile";
@@ -160,7 +179,8 @@ impl Setting {
     /// The default, where it is a value and not words.
     pub(crate) fn default_value(&self) -> Option<Value> {
         let free_text = matches!(self.kind, Kind::Text | Kind::Path | Kind::Paths);
-        self.kind.parse(self.default).filter(|_| !free_text || self.key == DRAFT)
+        let is_value = !free_text || [DRAFT, WHISPER, KOKORO].contains(&self.key);
+        self.kind.parse(self.default).filter(|_| is_value)
     }
 
     pub(crate) fn refuse(&self, given: &str) -> InvalidValue {
@@ -168,6 +188,10 @@ impl Setting {
         let mut short: String = given.lines().next().unwrap_or("").chars().take(SHOWN).collect();
         if short.len() < given.len() {
             short.push('…');
+        }
+        if self.kind == Kind::Variable {
+            // It may be the key itself.
+            short = "that".into();
         }
         InvalidValue { key: self.key.into(), given: short, allowed: self.kind.allowed() }
     }
@@ -178,7 +202,7 @@ impl UnknownKey {
         let name = key.rsplit('.').next().unwrap_or(key).to_lowercase().replace('-', "_");
         let name = name.strip_prefix("mlx_").unwrap_or(&name);
         let names = SETTINGS.iter().map(|setting| (setting.name(), setting.key));
-        let sections = ["sampling", "mlx", "keys", "models"].map(|section| (section, section));
+        let sections = SECTIONS.into_iter().chain(OPEN_SECTIONS).map(|section| (section, section));
         let suggestion = names
             .chain(sections)
             .map(|(known, key)| (strsim::jaro_winkler(name, known), key))
@@ -208,6 +232,14 @@ const fn model(key: Words, kind: Kind, default: Words, meaning: Words) -> Settin
 
 const fn sampling(key: Words, kind: Kind, default: Words, meaning: Words) -> Setting {
     Setting { group: Group::Sampling, ..model(key, kind, default, meaning) }
+}
+
+const fn speech(key: Words, kind: Kind, default: Words, meaning: Words) -> Setting {
+    Setting { group: Group::Speech, ..app(key, kind, default, meaning) }
+}
+
+const fn server(key: Words, kind: Kind, default: Words, meaning: Words) -> Setting {
+    Setting { group: Group::Server, ..app(key, kind, default, meaning) }
 }
 
 const fn mlx(

@@ -1,6 +1,9 @@
 //! The settings in force, in the types that the engine and the screens take.
 
-use std::path::{Path, PathBuf};
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::{Path, PathBuf},
+};
 
 use protocol::{
     Backend, EngineSettings, Input, Knob, MemoryLimits, Message, ModelSpec, Request, Role, Sampling,
@@ -9,7 +12,9 @@ use protocol::{
 use crate::{
     Config, SETTINGS, Setting, Source, Value, create_private_folder,
     paths::expand_tilde,
-    table::{CPU_CACHE_DIR, DISABLE_COMPILE, DRAFT, PTX_CACHE_DIR, THRASHING_CHECK},
+    table::{
+        CPU_CACHE_DIR, DISABLE_COMPILE, DRAFT, KOKORO, PTX_CACHE_DIR, THRASHING_CHECK, WHISPER,
+    },
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,10 +66,7 @@ impl Config {
     }
 
     pub fn sampling(&self, model: &str) -> Sampling {
-        let number = |key| match self.value(key, Some(model)) {
-            Some(Value::Number(number)) => Some(number as f32),
-            _ => None,
-        };
+        let number = |key| self.number(key, Some(model));
         Sampling {
             temperature: number("sampling.temperature"),
             top_k: self.integer("sampling.top_k", Some(model)),
@@ -99,6 +101,7 @@ impl Config {
         EngineSettings {
             backend: match self.text("backend", None).as_deref() {
                 Some("cpu") => Backend::Cpu,
+                Some("cuda") => Backend::Cuda,
                 Some("metal") => Backend::Metal,
                 _ => Backend::Auto,
             },
@@ -173,6 +176,39 @@ impl Config {
         self.text("log_level", None).unwrap_or_default()
     }
 
+    pub fn server_address(&self) -> SocketAddr {
+        let host = self.text("server.host", None).and_then(|host| host.parse().ok());
+        let port = self.integer("server.port", None).unwrap_or_default();
+        SocketAddr::new(host.unwrap_or(Ipv4Addr::LOCALHOST.into()), port)
+    }
+
+    pub fn server_key_variable(&self) -> String {
+        self.text("server.api_key_env", None).unwrap_or_default()
+    }
+
+    /// A hub id or a folder.
+    pub fn whisper_model(&self) -> String {
+        self.text(WHISPER, None).unwrap_or_default()
+    }
+
+    /// A hub id or a folder.
+    pub fn kokoro_model(&self) -> String {
+        self.text(KOKORO, None).unwrap_or_default()
+    }
+
+    pub fn voice(&self) -> String {
+        self.text("speech.voice", None).unwrap_or_default()
+    }
+
+    pub fn speed(&self) -> f32 {
+        self.number("speech.speed", None).unwrap_or(1.0)
+    }
+
+    /// A code such as `en`, or `None` to have it detected.
+    pub fn language(&self) -> Option<String> {
+        self.text("speech.language", None).filter(|code| code != "auto")
+    }
+
     /// A relative path starts at the file's folder.
     fn path(&self, written: &str) -> PathBuf {
         self.paths().config_file().with_file_name("").join(expand_tilde(Path::new(written)))
@@ -186,6 +222,13 @@ impl Config {
 
     fn text(&self, key: &str, model: Option<&str>) -> Option<String> {
         self.value(key, model).map(|value| value.to_string())
+    }
+
+    fn number(&self, key: &str, model: Option<&str>) -> Option<f32> {
+        match self.value(key, model)? {
+            Value::Number(number) => Some(number as f32),
+            _ => None,
+        }
     }
 
     fn integer<T: TryFrom<i64>>(&self, key: &str, model: Option<&str>) -> Option<T> {

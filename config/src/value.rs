@@ -1,6 +1,9 @@
 //! What a setting may hold, and how that is read from typed text and from TOML.
 
-use std::fmt;
+use std::{
+    fmt,
+    net::{IpAddr, Ipv4Addr},
+};
 
 use bytesize::ByteSize;
 
@@ -24,6 +27,12 @@ pub enum Kind {
     Path,
     /// Typed with commas between them.
     Paths,
+    /// Of a network interface.
+    Address,
+    /// The name of an environment variable.
+    Variable,
+    /// One that Whisper knows, or `auto`.
+    Language,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -61,6 +70,9 @@ impl Kind {
             Self::Text => "text".into(),
             Self::Path => "a name or a path".into(),
             Self::Paths => "a list of folders".into(),
+            Self::Address => "an IP address or localhost".into(),
+            Self::Variable => "the name of an environment variable".into(),
+            Self::Language => "auto, or a language such as en or German".into(),
         }
     }
 
@@ -97,6 +109,21 @@ impl Kind {
             Self::Paths => {
                 let folders = word.split(',').map(str::trim).filter(|folder| !folder.is_empty());
                 Some(Value::List(folders.map(String::from).collect()))
+            }
+            Self::Address => {
+                let own =
+                    word.eq_ignore_ascii_case("localhost").then(|| Ipv4Addr::LOCALHOST.into());
+                let address = own.or(word.trim_matches(['[', ']']).parse::<IpAddr>().ok())?;
+                Some(Value::Text(address.to_string()))
+            }
+            Self::Variable => {
+                let is_name = word.starts_with(|c: char| !c.is_ascii_digit())
+                    && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+                is_name.then(|| Value::Text(word.into()))
+            }
+            Self::Language if word.eq_ignore_ascii_case("auto") => Some(Value::Text("auto".into())),
+            Self::Language => {
+                speech::check_language(word).ok().map(|code| Value::Text(code.into()))
             }
         }
     }

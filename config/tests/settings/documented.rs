@@ -26,7 +26,7 @@ fn the_default_file_sets_nothing_and_each_of_its_examples_is_valid() {
     let config = Home::with(&lines.collect::<Vec<_>>().join("\n")).load();
     assert_eq!(problems(&config), [""; 0]);
     assert!(SETTINGS.iter().all(|setting| config.get(setting, None).source == Source::Config));
-    assert_eq!(config.keys().len(), 2);
+    assert_eq!((config.keys().len(), config.remotes().len()), (2, 1));
 }
 
 #[test]

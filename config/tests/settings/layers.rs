@@ -163,3 +163,16 @@ fn the_last_model_is_kept_outside_the_file_and_yields_to_it() {
     let folders = [std::env::home_dir().unwrap().join("a"), home.0.path().join("b, c")];
     assert_eq!(home.load().model_folders(), folders);
 }
+
+#[test]
+fn speech_and_server_settings_come_in_their_own_types() {
+    let config = Home::with("").load();
+    assert_eq!(config.server_address().to_string(), "127.0.0.1:8080");
+    assert_eq!((config.language(), config.speed()), (None, 1.0));
+    assert_eq!(config.whisper_model(), "openai/whisper-base");
+
+    let text = "[server]\nhost = '[::1]'\n[speech]\nlanguage = 'German'\nvoice = 'BM_George'";
+    let config = Home::with(text).load_with(Flags::default(), &[("MLXCHAT_PORT", "0")]);
+    assert_eq!(config.server_address().to_string(), "[::1]:0");
+    assert_eq!((config.language().as_deref(), &*config.voice()), (Some("de"), "bm_george"));
+}

@@ -3,6 +3,7 @@
 mod documented;
 mod layers;
 mod mistakes;
+mod remotes;
 mod saving;
 mod watching;
 

@@ -22,11 +22,13 @@ use crate::{
     view::{Cursor, Hint, inset, put, take_top},
 };
 
-const GROUPS: [(Group, &str); 4] = [
+const GROUPS: [(Group, &str); 6] = [
     (Group::Model, "Model"),
     (Group::Sampling, "Sampling"),
     (Group::Mlx, "MLX"),
     (Group::App, "App"),
+    (Group::Speech, "Speech"),
+    (Group::Server, "Server"),
 ];
 const NEXT_LAUNCH: &str = "at the next launch";
 const NAME_CELLS: usize = 30;
@@ -90,6 +92,7 @@ impl<'a> Row<'a> {
                 "by restarting the engine between replies"
             }
             (None, "bits" | "context" | "model") => "by loading the model again",
+            (None, _) if self.setting.group == Group::Server => "when the server next starts",
             (None, _) if self.setting.per_model => "from the next reply",
             _ => "at once",
         }
