@@ -220,7 +220,7 @@ fn next_page_query(link: &str) -> Option<String> {
     deprecated,
     reason = "ring has no post-quantum key exchange, but builds far faster than aws-lc"
 )]
-fn system_trust() -> TlsConfig {
+pub fn system_trust() -> TlsConfig {
     let found = rustls_native_certs::load_native_certs();
     for error in &found.errors {
         tracing::warn!(%error, "cannot read trusted certificates");

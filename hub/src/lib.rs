@@ -20,6 +20,7 @@ mod settings;
 use std::path::PathBuf;
 
 pub use cache::Removal;
+pub use client::system_trust;
 pub use error::HubError;
 pub use listing::{Listed, Outlook, Source};
 pub use progress::{Cancel, Progress, Stage};

@@ -8,6 +8,7 @@ mod models;
 pub mod pull;
 mod rm;
 mod run;
+mod serve;
 
 use std::process::ExitCode;
 
@@ -15,6 +16,8 @@ use std::process::ExitCode;
 pub enum Command {
     /// Answer once, on stdout
     Run(Box<run::Args>),
+    /// Serve the OpenAI API to other programs
+    Serve(Box<serve::Args>),
     /// List the models on disk
     Models(models::Args),
     /// Download a model into the Hugging Face cache
@@ -39,6 +42,7 @@ impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Run(args) => run::run(*args),
+            Self::Serve(args) => serve::run(*args),
             Self::Models(args) => models::run(args),
             Self::Pull(args) => pull::run(args),
             Self::Rm(args) => rm::run(args),
