@@ -2,7 +2,9 @@
 
 use std::{error::Error, hint::black_box, time::Instant};
 
-use kernels::{Buffer, Cpu, Float, Format, Heads, Isa, Layout, Linear, PAGE, Rotation, Span};
+use kernels::{
+    Attention, Buffer, Cpu, Float, Format, Heads, Isa, Layout, Linear, PAGE, Rotation, Rows, Span,
+};
 
 const LAYERS: usize = 32;
 const SHAPES: [(usize, usize, bool); 4] =
@@ -50,7 +52,7 @@ fn main() -> Result<(), Box<dyn Error>> {
                 let mut rest = &memory[..];
                 for &layout in layouts.iter().cycle().take(layers * layouts.len()) {
                     let packed = rest.split_off(..layout.bytes()).unwrap_or_default();
-                    let layer = Linear { layout, packed, norm: None, bias: None, residual: None };
+                    let layer = Linear::new(layout, packed);
                     cpu.linear(
                         &layer,
                         &x[..tokens * layout.inputs],
@@ -72,19 +74,21 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
 
     for (position, tokens) in [(64, 1), (256, 128), (4096, 1), (4096, 128)] {
-        let rotation = Rotation::new(&[0.01; HEADS.size / 2], position..position + tokens);
+        let rotation = Rotation::new(
+            &[0.01; HEADS.size / 2],
+            1.0,
+            (position..position + tokens).map(|at| (at, 1.0)),
+        );
+        let attention = Attention { rotation: Some(&rotation), ..Attention::new(HEADS) };
+        let (queries, keys) =
+            (Rows::whole(&x, HEADS.query * HEADS.size), Rows::whole(&x, HEADS.kv * HEADS.size));
         let layers = if tokens > 1 { LAYERS / 8 } else { LAYERS };
         let seconds = best(7, || {
             for layer in 0..layers {
                 let pages = memory.chunks_mut(HEADS.page_bytes()).skip(layer).step_by(LAYERS);
                 let pages = pages.take((position + tokens).div_ceil(PAGE)).collect();
-                cpu.attention(
-                    HEADS,
-                    &rotation,
-                    &mut Span { pages, rows: 0..tokens, position },
-                    &x,
-                    out,
-                );
+                let mut span = Span { pages, dropped_pages: 0, rows: 0..tokens, position };
+                cpu.attention(&attention, &mut span, Some(queries), Some([keys; 2]), out);
             }
         });
         let each = seconds * (LAYERS / layers) as f64 / tokens as f64;

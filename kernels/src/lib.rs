@@ -10,15 +10,23 @@
 mod attention;
 mod bandwidth;
 mod buffer;
+mod experts;
 mod matrix;
 mod pool;
+mod recurrent;
+mod rows;
+mod rowwise;
 mod sample;
 mod simd;
 
-pub use attention::{Heads, KV_BLOCK, PAGE, Rotation, Span};
+pub use attention::{Attention, Heads, KV_BLOCK, PAGE, Rotation, Span};
 pub use buffer::Buffer;
-pub use matrix::{Float, Floats, Format, Layout, Linear, Norm, Quantized, Source, Stored};
+pub use experts::Experts;
+pub use matrix::{Float, Floats, Format, Layout, Linear, Quantized, Source, Stored};
 pub use pool::THREAD_NAME;
+pub use recurrent::{Convolution, DeltaRule, State};
+pub use rows::Rows;
+pub use rowwise::{Gating, Norm, Rowwise};
 pub use sample::{NOISE_MULTIPLIERS, PENALTY_WINDOW, Pick, Sampler};
 pub use simd::Isa;
 
@@ -28,6 +36,7 @@ pub struct Cpu {
     pool: pool::Pool,
     activations: Buffer,
     attention: attention::Scratch,
+    experts: experts::Scratch,
 }
 
 impl Cpu {
@@ -38,6 +47,7 @@ impl Cpu {
             pool: pool::Pool::new(threads)?,
             activations: Buffer::default(),
             attention: Default::default(),
+            experts: Default::default(),
         })
     }
 }

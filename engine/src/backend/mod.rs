@@ -48,7 +48,7 @@ impl LoadOptions {
         Ok(Self { cpu: Arc::new(Mutex::new(cpu)), isa, weight_cache: None })
     }
 
-    fn cpu(&self) -> MutexGuard<'_, Cpu> {
+    pub(crate) fn cpu(&self) -> MutexGuard<'_, Cpu> {
         unpoisoned(&self.cpu)
     }
 }

@@ -1,4 +1,4 @@
-//! Fused causal attention: rotate, append to the cache, attend.
+//! Fused attention: normalize, rotate, append to the cache, attend.
 //!
 //! Each page of the cache is attended to on its own, and the results are merged in order. That spreads
 //! one token's work over all threads, and gives the same sums in decode as in prefill.
@@ -18,8 +18,9 @@ use self::{
     store::{MAX_HEAD, Page},
 };
 use crate::{
-    Buffer, Cpu,
+    Buffer, Cpu, Gating, Norm, Rows,
     pool::Disjoint,
+    rowwise,
     simd::{LANES, Simd, dispatch, vectorized},
 };
 
@@ -33,7 +34,7 @@ pub struct Heads {
     /// A multiple of `kv`.
     pub query: usize,
     pub kv: usize,
-    /// A multiple of 16, up to 256.
+    /// A multiple of 16, up to 512.
     pub size: usize,
 }
 
@@ -56,13 +57,60 @@ impl Heads {
     }
 }
 
+#[derive(Clone, Copy)]
+pub struct Attention<'a> {
+    pub heads: Heads,
+    /// Of the products of queries and keys.
+    pub scale: f32,
+    /// How many positions a query sees, its own included.
+    pub window: usize,
+    /// With a length, every query sees that many positions from the first, wherever it stands itself.
+    pub fixed_length: Option<usize>,
+    pub rotation: Option<&'a Rotation>,
+    /// Of each query, key and value head, before the rotation.
+    pub norms: [Option<Norm<'a>>; 3],
+    /// For each query head, a logit that takes part in the softmax and has no value.
+    pub sinks: Option<&'a [f32]>,
+    /// Whether each query head is followed by gates, whose sigmoid multiplies its result.
+    pub gated: bool,
+}
+
+impl Attention<'_> {
+    /// Causal, and nothing else.
+    pub fn new(heads: Heads) -> Self {
+        Self {
+            heads,
+            scale: (heads.size as f32).sqrt().recip(),
+            window: usize::MAX,
+            fixed_length: None,
+            rotation: None,
+            norms: [None; 3],
+            sinks: None,
+            gated: false,
+        }
+    }
+
+    fn seen_from(&self, position: usize) -> Range<usize> {
+        let causal = (position + 1).saturating_sub(self.window)..position + 1;
+        self.fixed_length.map_or(causal, |length| 0..length)
+    }
+
+    /// The `index`th query head of `row`, and then its gates.
+    fn query<'q>(&self, row: &'q [f32], index: usize) -> (&'q [f32], &'q [f32]) {
+        let stride = self.heads.size << usize::from(self.gated);
+        row[index * stride..][..stride].split_at(self.heads.size)
+    }
+}
+
 /// Consecutive rows of a step that belong to one sequence.
 pub struct Span<'a> {
-    /// The layer's cache, up to the last row. Each page is aligned to 64 bytes. What lies in them beyond
-    /// the last row is never used.
+    /// The layer's cache, up to the last position that is seen. Each page is aligned to 64 bytes. What
+    /// lies in them beyond that is never used.
     pub pages: Vec<&'a mut [u8]>,
+    /// The pages before `pages`, which no row sees any more.
+    pub dropped_pages: usize,
     pub rows: Range<usize>,
-    /// Of the first row. The pages hold all positions before it.
+    /// Of the first row. The pages hold the positions before it.
     pub position: usize,
 }
 
@@ -81,22 +129,23 @@ pub struct Scratch {
 }
 
 impl Cpu {
-    /// A row of `qkv` has the query, key and value heads; a row of `out`, a result for each query head.
-    /// Only the span's rows are touched.
+    /// Appends the span's rows of `keys_and_values`, if any, to its pages. Then gives each of its rows of
+    /// `queries`, if any, a result for each query head in `out`. Other rows are not touched.
     pub fn attention(
         &mut self,
-        heads: Heads,
-        rotation: &Rotation,
+        layer: &Attention<'_>,
         span: &mut Span<'_>,
-        qkv: &[f32],
+        queries: Option<Rows<'_>>,
+        keys_and_values: Option<[Rows<'_>; 2]>,
         out: &mut [f32],
     ) {
+        let heads = layer.heads;
         assert!(
             heads.size.is_multiple_of(LANES)
                 && heads.size <= MAX_HEAD
                 && heads.query.is_multiple_of(heads.kv)
         );
-        let pages = (span.position + span.rows.len()).div_ceil(PAGE);
+        let pages = layer.seen_from(span.position + span.rows.len()).len().div_ceil(PAGE);
         let wave_tokens = (WAVE_FLOATS
             / (heads.query * pages * (heads.size + PARTIAL_EXTRA)).max(1))
         .max(TASK_QUERIES);
@@ -105,61 +154,58 @@ impl Cpu {
             let position = wave.position + wave.rows.len();
             let tokens = wave_tokens.min(span.rows.end - wave.rows.end).min(PAGE - position % PAGE);
             wave = Wave { rows: wave.rows.end..wave.rows.end + tokens, position };
-            let width = heads.query * heads.size;
-            let out = &mut out[wave.rows.start * width..wave.rows.end * width];
-            dispatch!(self.isa, s => {
-                self.append(s, heads, rotation, &wave, span.pages[position / PAGE], qkv);
-                self.attend(s, heads, &wave, &span.pages[..=position / PAGE], out);
+            let appended = keys_and_values.map(|rows| {
+                (rows, Disjoint::new(span.pages[position / PAGE - span.dropped_pages]))
             });
+            dispatch!(self.isa, s => self.prepare(s, layer, &wave, queries, appended));
+            if let Some(queries) = queries {
+                let width = heads.query * heads.size;
+                let out = &mut out[wave.rows.start * width..wave.rows.end * width];
+                dispatch!(self.isa, s => self.attend(s, layer, &wave, span, queries, out));
+            }
         }
     }
 
-    /// Writes the keys and values to the page, and the queries to the scratch.
-    fn append<S: Simd>(
+    /// Writes the keys and values to their page, and the queries to the scratch.
+    fn prepare<S: Simd>(
         &mut self,
         s: S,
-        heads: Heads,
-        rotation: &Rotation,
+        layer: &Attention<'_>,
         wave: &Wave,
-        page: &mut [u8],
-        qkv: &[f32],
+        queries: Option<Rows<'_>>,
+        appended: Option<([Rows<'_>; 2], Disjoint<'_, u8>)>,
     ) {
-        let (page, head_bytes) = (Disjoint::new(page), store::head_bytes(heads.size));
-        let per_head = wave.rows.len() * heads.group();
-        let queries = self.attention.queries.reuse::<Query>(heads.kv * per_head);
-        let temper = LOG2_E / (heads.size as f32).sqrt();
-        self.pool.for_chunks(queries, per_head, |kv_head, queries| {
-            // SAFETY: each head is one task, and has its own part of the page.
-            let page = unsafe { page.part(kv_head * head_bytes..(kv_head + 1) * head_bytes) };
-            let mut rotated = [0.0; MAX_HEAD];
+        let Attention { heads, rotation, norms: [query_norm, key_norm, value_norm], .. } = *layer;
+        let (per_head, head_bytes) =
+            (wave.rows.len() * heads.group(), store::head_bytes(heads.size));
+        let prepared = self.attention.queries.reuse::<Query>(heads.kv * per_head);
+        self.pool.for_chunks(prepared, per_head, |kv_head, prepared| {
+            let mut scratch = [0.0; 2 * MAX_HEAD];
+            let (head, value) = scratch[..2 * heads.size].split_at_mut(heads.size);
+            let columns = kv_head * heads.size..(kv_head + 1) * heads.size;
             vectorized!(s, {
-                for (token, queries) in queries.chunks_exact_mut(heads.group()).enumerate() {
+                for (token, prepared) in prepared.chunks_exact_mut(heads.group()).enumerate() {
                     let (row, position) = (wave.rows.start + token, wave.position + token);
-                    let head = |index| {
-                        &qkv[(row * (heads.query + 2 * heads.kv) + index) * heads.size..]
-                            [..heads.size]
-                    };
-                    let key = rotation.apply(row, head(heads.query + kv_head), &mut rotated);
-                    store::write(
-                        s,
-                        page,
-                        position % PAGE,
-                        key,
-                        head(heads.query + heads.kv + kv_head),
-                    );
-                    for (index, query) in queries.iter_mut().enumerate() {
-                        let values = rotation.apply(
-                            row,
-                            head(kv_head * heads.group() + index),
-                            &mut rotated,
-                        );
-                        query.scale = temper
-                            * store::quantize_by_length(
-                                s,
-                                values,
-                                cast_slice_mut(&mut query.pairs),
-                            );
-                        query.position = position as u32;
+                    let turn = rotation.map(|rotation| (rotation, row));
+                    if let Some(([keys, values], page)) = &appended {
+                        shape_head(s, &keys.row(row)[columns.clone()], key_norm, turn, head);
+                        shape_head(s, &values.row(row)[columns.clone()], value_norm, None, value);
+                        // SAFETY: each head is one task, and has its own part of the page.
+                        let page =
+                            unsafe { page.part(kv_head * head_bytes..(kv_head + 1) * head_bytes) };
+                        store::write(s, page, position % PAGE, head, value);
+                    }
+                    let Some(queries) = queries else { continue };
+                    let gain = rotation.map_or(1.0, |rotation| rotation.query_gain(row));
+                    let seen = layer.seen_from(position);
+                    for (index, query) in prepared.iter_mut().enumerate() {
+                        let (source, _) =
+                            layer.query(queries.row(row), kv_head * heads.group() + index);
+                        shape_head(s, source, query_norm, turn, head);
+                        let step =
+                            store::quantize_by_length(s, head, cast_slice_mut(&mut query.pairs));
+                        query.scale = LOG2_E * layer.scale * gain * step;
+                        (query.from, query.until) = (seen.start as u32, seen.end as u32);
                     }
                 }
             });
@@ -169,24 +215,34 @@ impl Cpu {
     fn attend<S: Simd>(
         &mut self,
         s: S,
-        heads: Heads,
+        layer: &Attention<'_>,
         wave: &Wave,
-        cache: &[&mut [u8]],
+        span: &Span<'_>,
+        sources: Rows<'_>,
         out: &mut [f32],
     ) {
+        let heads = layer.heads;
         let per_head = wave.rows.len() * heads.group();
         let per_task = per_head.min(TASK_QUERIES);
         let batches = per_head.div_ceil(per_task);
-        let (pages, head_bytes) = (cache.len(), store::head_bytes(heads.size));
-        let partial = heads.size + PARTIAL_EXTRA;
+        let pages_of = |token: usize| {
+            let seen = layer.seen_from(wave.position + token);
+            seen.start / PAGE..seen.end.div_ceil(PAGE)
+        };
+        let pages = pages_of(0);
+        let (head_bytes, partial) = (store::head_bytes(heads.size), heads.size + PARTIAL_EXTRA);
         let queries = self.attention.queries.values::<Query>();
         let partials =
-            self.attention.partials.reuse(heads.kv * pages * batches * per_task * partial);
+            self.attention.partials.reuse(heads.kv * pages.len() * batches * per_task * partial);
 
         self.pool.for_chunks(partials, per_task * partial, |task, mut partials| {
-            let (index, kv_head, batch) =
-                (task / batches / heads.kv, task / batches % heads.kv, task % batches);
-            let page = &Page::new(&cache[index][kv_head * head_bytes..][..head_bytes]);
+            let (index, kv_head, batch) = (
+                pages.start + task / batches / heads.kv,
+                task / batches % heads.kv,
+                task % batches,
+            );
+            let page = &span.pages[index - span.dropped_pages];
+            let page = &Page::new(&page[kv_head * head_bytes..][..head_bytes]);
             let mut queries = &queries[kv_head * per_head..]
                 [batch * per_task..per_head.min((batch + 1) * per_task)];
             while !queries.is_empty() {
@@ -207,15 +263,38 @@ impl Cpu {
             let (token, kv_head) = (task / heads.kv, task % heads.kv);
             vectorized!(s, {
                 for (index, out) in out.chunks_exact_mut(heads.size).enumerate() {
-                    let query = token * heads.group() + index;
-                    let of_page = |page| {
-                        &partials
-                            [((page * heads.kv + kv_head) * batches * per_task + query) * partial..]
+                    let (query, head) =
+                        (token * heads.group() + index, kv_head * heads.group() + index);
+                    let of_page = |page: usize| {
+                        let tasks_before = ((page - pages.start) * heads.kv + kv_head) * batches;
+                        &partials[(tasks_before * per_task + query) * partial..]
                     };
-                    page::merge(s, (0..pages).map(of_page), out);
+                    let sink = layer.sinks.map(|sinks| sinks[head] * LOG2_E);
+                    page::merge(s, pages_of(token).map(of_page), sink, out);
+                    if layer.gated {
+                        let (_, gates) = layer.query(sources.row(wave.rows.start + token), head);
+                        rowwise::gate(s, Gating::Sigmoid, gates, out);
+                    }
                 }
             });
         });
+    }
+}
+
+#[inline(always)]
+fn shape_head<S: Simd>(
+    s: S,
+    source: &[f32],
+    norm: Option<Norm<'_>>,
+    turn: Option<(&Rotation, usize)>,
+    head: &mut [f32],
+) {
+    head.copy_from_slice(source);
+    if let Some(norm) = norm {
+        norm.apply(s, head);
+    }
+    if let Some((rotation, row)) = turn {
+        rotation.apply(row, head);
     }
 }
 

@@ -1,5 +1,7 @@
 //! Attention of a few queries to one page, and the merging of pages' results.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable, cast, cast_slice_mut};
 
 use super::store::{Line, MAX_HEAD, PAGE, Page, VALUE_LIMIT, quantize};
@@ -9,18 +11,19 @@ use crate::simd::{LANES, Simd, math, unrolled};
 const WEIGHT_BUDGET: f32 = i32::MAX as f32 / VALUE_LIMIT - PAGE as f32;
 const PREFETCH_LINES: usize = 32;
 
-/// Pairs of `i16`: a query's dimensions, or the weights of a page's positions.
-type Pairs = [i32; PAGE / 2];
-const _: () = assert!(MAX_HEAD <= PAGE);
+/// A product for each position of a page, or a sum for as many dimensions of its values.
+type Sums<S> = [<S as Simd>::I; PAGE / LANES];
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Query {
-    pub pairs: Pairs,
+    pub pairs: [i32; MAX_HEAD / 2],
     /// Turns a product with a key into a power of two.
     pub scale: f32,
-    pub position: u32,
-    _to_whole_lines: [u32; LANES - 2],
+    /// The positions that it sees.
+    pub from: u32,
+    pub until: u32,
+    _to_whole_lines: [u32; LANES - 3],
 }
 
 /// A query's result from one page is its weighted sum of values, then these two: the largest score,
@@ -28,8 +31,8 @@ pub struct Query {
 /// They take a whole vector, which keeps the sums aligned.
 pub const PARTIAL_EXTRA: usize = LANES;
 
-/// Attends to the positions of `page`, which starts at `first_position`, up to each query's own.
-/// The queries are in order of position, and none is before the page.
+/// Attends to the positions of `page`, which starts at `first_position`, that each query sees. The
+/// queries are in order of position. One that sees none of them gets no result.
 #[inline(always)]
 pub fn attend<S: Simd, const R: usize>(
     s: S,
@@ -39,22 +42,16 @@ pub fn attend<S: Simd, const R: usize>(
     partials: &mut [f32],
 ) {
     let size = partials.len() / R - PARTIAL_EXTRA;
-    let visible = |r: usize| (queries[r].position as usize + 1 - first_position).min(PAGE);
-    let reach = visible(R - 1);
+    let within = |position: u32| (position as usize).saturating_sub(first_position).min(PAGE);
+    let visible = |r: usize| within(queries[r].from)..within(queries[r].until);
+    let (skipped, reach) = (visible(0).start / LANES, visible(R - 1).end);
 
-    let mut rows = [&queries[0].pairs; R];
+    let mut rows = [&[][..]; R];
     for r in 0..R {
-        rows[r] = &queries[r].pairs;
+        rows[r] = &queries[r].pairs[..size / 2];
     }
     let mut dots = [[s.zero_int(); PAGE / LANES]; R];
-    multiply(
-        s,
-        rows,
-        &page.keys[..reach.div_ceil(LANES) * size / 2],
-        size / 2,
-        size / 2,
-        &mut dots,
-    );
+    multiply(s, rows, page.keys, size / 2, skipped..reach.div_ceil(LANES), &mut dots);
 
     let mut weights = [[0; PAGE / 2]; R];
     let mut weight_scales = [0.0; R];
@@ -64,48 +61,54 @@ pub fn attend<S: Simd, const R: usize>(
         (weight_scales[r], partial[size], partial[size + 1]) = (scale, peak, total);
     }
 
+    let pairs = skipped * LANES / 2..reach.div_ceil(2);
     for r in 0..R {
-        rows[r] = &weights[r];
+        rows[r] = &weights[r][pairs.clone()];
     }
-    multiply(s, rows, page.values, PAGE / 2, reach.div_ceil(2), &mut dots);
-    for (r, partial) in partials.chunks_exact_mut(size + PARTIAL_EXTRA).enumerate() {
-        for (out, &sum) in partial[..size].as_chunks_mut().0.iter_mut().zip(&dots[r]) {
-            *out = s.lanes(s.mul(s.to_float(sum), s.splat(weight_scales[r])));
+    for first in (0..size).step_by(PAGE) {
+        let values = &page.values[first / LANES * PAGE / 2 + pairs.start..];
+        multiply(s, rows, values, PAGE / 2, 0..(size - first).min(PAGE) / LANES, &mut dots);
+        for (r, partial) in partials.chunks_exact_mut(size + PARTIAL_EXTRA).enumerate() {
+            for (out, &sum) in partial[first..size].as_chunks_mut().0.iter_mut().zip(&dots[r]) {
+                *out = s.lanes(s.mul(s.to_float(sum), s.splat(weight_scales[r])));
+            }
         }
     }
 }
 
-/// Multiplies `rows` by each column of `stride` lines, over the first `depth` of them.
+/// Multiplies `rows` of `i16` pairs by some `columns`, which start every `stride` lines.
 #[inline(always)]
 fn multiply<S: Simd, const R: usize>(
     s: S,
-    rows: [&Pairs; R],
+    rows: [&[i32]; R],
     lines: &[Line],
     stride: usize,
-    depth: usize,
-    out: &mut [[S::I; PAGE / LANES]; R],
+    columns: Range<usize>,
+    out: &mut [Sums<S>; R],
 ) {
-    let (columns, mut column) = (lines.len() / stride, 0);
+    let (columns, mut column) = (columns.end, columns.start);
     while const { S::ROOMY || R <= 2 } && column + 2 <= columns {
-        multiply_columns::<S, R, 2>(s, rows, lines, stride, depth, column, out);
+        multiply_columns::<S, R, 2>(s, rows, lines, stride, column, out);
         column += 2;
     }
     for column in column..columns {
-        multiply_columns::<S, R, 1>(s, rows, lines, stride, depth, column, out);
+        multiply_columns::<S, R, 1>(s, rows, lines, stride, column, out);
     }
 }
 
 #[inline(always)]
 fn multiply_columns<S: Simd, const R: usize, const C: usize>(
     s: S,
-    rows: [&Pairs; R],
+    mut rows: [&[i32]; R],
     lines: &[Line],
     stride: usize,
-    depth: usize,
     first: usize,
-    out: &mut [[S::I; PAGE / LANES]; R],
+    out: &mut [Sums<S>; R],
 ) {
-    assert!(depth <= PAGE / 2);
+    let depth = rows[0].len();
+    for r in 0..R {
+        rows[r] = &rows[r][..depth];
+    }
     let mut columns = [&lines[..depth]; C];
     for c in 0..C {
         columns[c] = &lines[(first + c) * stride..][..depth];
@@ -124,25 +127,27 @@ fn multiply_columns<S: Simd, const R: usize, const C: usize>(
     }
 }
 
-/// Fills in the weights of the first `visible` values. Returns their scale, the largest score and the
-/// sum of the probabilities. What lies beyond may be stale or NaN, and must not matter.
+/// Fills in the weights of the `visible` values. Returns their scale, the largest score and the sum of
+/// the probabilities. What lies beyond may be stale or NaN, and must not matter.
 #[inline(always)]
 fn softmax<S: Simd>(
     s: S,
-    dots: &[S::I; PAGE / LANES],
+    dots: &Sums<S>,
     query_scale: f32,
     page: &Page<'_>,
-    visible: usize,
-    weights: &mut Pairs,
+    visible: Range<usize>,
+    weights: &mut [i32; PAGE / 2],
 ) -> [f32; 3] {
-    let vectors = visible.div_ceil(LANES);
+    let vectors = visible.start / LANES..visible.end.div_ceil(LANES);
     let mut scores = [[0.0; LANES]; PAGE / LANES];
-    for (v, key_scales) in page.key_scales.as_chunks().0[..vectors].iter().enumerate() {
-        scores[v] =
-            s.lanes(s.mul(s.to_float(dots[v]), s.mul(s.load(key_scales), s.splat(query_scale))));
+    for v in vectors.clone() {
+        let scales = s.mul(s.load(&page.key_scales.as_chunks().0[v]), s.splat(query_scale));
+        scores[v] = s.lanes(s.mul(s.to_float(dots[v]), scales));
     }
-    let scores = &mut scores[..vectors];
-    scores.as_flattened_mut()[visible..].fill(f32::NEG_INFINITY);
+    let first = vectors.start * LANES;
+    let scores = &mut scores[vectors];
+    scores.as_flattened_mut()[..visible.start - first].fill(f32::NEG_INFINITY);
+    scores.as_flattened_mut()[visible.end - first..].fill(f32::NEG_INFINITY);
     let mut peak = s.splat(f32::NEG_INFINITY);
     for vector in &*scores {
         peak = s.max(peak, s.load(vector));
@@ -150,7 +155,8 @@ fn softmax<S: Simd>(
     let peak = math::largest(s, peak);
 
     let (mut total, mut weight_total, mut weight_peak) = (s.zero(), s.zero(), s.zero());
-    for (vector, value_scales) in scores.iter_mut().zip(page.value_scales[..visible].chunks(LANES))
+    for (vector, value_scales) in
+        scores.iter_mut().zip(page.value_scales[first..visible.end].chunks(LANES))
     {
         let probability = math::exp2(s, s.sub(s.load(vector), s.splat(peak)));
         let weight = s.mul(probability, s.load(&math::padded(value_scales, 0.0)));
@@ -161,21 +167,23 @@ fn softmax<S: Simd>(
     let by_peak = math::largest(s, weight_peak) / f32::from(i16::MAX);
     let by_total = math::total(s, weight_total) / WEIGHT_BUDGET;
     let scale = if by_peak > by_total { by_peak } else { by_total };
-    quantize(s, scores.as_flattened(), scale, cast_slice_mut(weights));
+    quantize(s, scores.as_flattened(), scale, cast_slice_mut(&mut weights[first / 2..]));
     [scale, peak, math::total(s, total)]
 }
 
-/// Combines a query's results from its pages.
+/// Combines a query's results from its pages. `sink` is the score of a position whose value is zero.
 #[inline(always)]
 pub fn merge<'a, S: Simd>(
     s: S,
     partials: impl Iterator<Item = &'a [f32]> + Clone,
+    sink: Option<f32>,
     out: &mut [f32],
 ) {
     let size = out.len();
-    let peak = partials.clone().map(|partial| partial[size]).fold(f32::NEG_INFINITY, f32::max);
+    let peaks = partials.clone().map(|partial| partial[size]);
+    let peak = peaks.fold(sink.unwrap_or(f32::NEG_INFINITY), f32::max);
     out.fill(0.0);
-    let mut total = s.zero();
+    let mut total = s.splat(sink.map_or(0.0, |sink| (sink - peak).exp2()));
     for partial in partials {
         let share = math::exp2(s, s.splat(partial[size] - peak));
         total = s.mul_add(share, s.splat(partial[size + 1]), total);

@@ -11,7 +11,7 @@ use crate::simd::{LANES, Simd, math};
 pub const PAGE: usize = 256;
 /// Positions that can be copied out of a page, or into one, on their own.
 pub const KV_BLOCK: usize = LANES;
-pub const MAX_HEAD: usize = 256;
+pub const MAX_HEAD: usize = 512;
 
 /// The length that queries and keys are scaled to, so that their product fits in 32 bits.
 const LENGTH: f32 = 32_000.0;

@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable, cast, cast_slice_mut};
 
-use super::{
-    layout::{BLOCK, Float, Format, Layout},
-    linear::Norm,
+use super::layout::{BLOCK, Float, Format, Layout};
+use crate::{
+    Norm,
+    simd::{LANES, Simd, math},
 };
-use crate::simd::{LANES, Simd, math};
 
 /// 32 inputs of one token, as signed bytes.
 #[derive(Clone, Copy, Pod, Zeroable)]

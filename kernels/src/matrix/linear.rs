@@ -8,17 +8,11 @@ use super::{
     tile::{self, Prefetcher},
 };
 use crate::{
-    Cpu,
+    Cpu, Gating, Norm,
     pool::Disjoint,
+    rowwise,
     simd::{LANES, Simd, dispatch, math, vectorized},
 };
-
-/// RMS normalization.
-#[derive(Clone, Copy)]
-pub struct Norm<'a> {
-    pub weight: &'a [f32],
-    pub eps: f32,
-}
 
 #[derive(Clone, Copy)]
 pub struct Linear<'a> {
@@ -28,44 +22,70 @@ pub struct Linear<'a> {
     pub norm: Option<Norm<'a>>,
     /// One for each source row.
     pub bias: Option<&'a [f32]>,
+    /// Of a gated layout.
+    pub gating: Gating,
     /// `[tokens, outputs]`, added last.
     pub residual: Option<&'a [f32]>,
+}
+
+impl<'a> Linear<'a> {
+    /// The bare product, or SiLU's gate if the layout has one.
+    pub fn new(layout: Layout, packed: &'a [u8]) -> Self {
+        Self { layout, packed, norm: None, bias: None, gating: Gating::Silu, residual: None }
+    }
 }
 
 impl Cpu {
     /// From `x`, `[tokens, inputs]`, to `out`, `[tokens, outputs]`.
     pub fn linear(&mut self, layer: &Linear<'_>, x: &[f32], out: &mut [f32]) {
-        dispatch!(self.isa, s => self.linear_with(s, layer, x, out));
+        self.linears(&[(*layer, x.len() / layer.layout.inputs)], x, out);
     }
 
-    fn linear_with<S: Simd>(&mut self, s: S, layer: &Linear<'_>, x: &[f32], out: &mut [f32]) {
-        let layout = &layer.layout;
-        let tokens = x.len() / layout.inputs;
-        assert_eq!(out.len(), tokens * layout.outputs);
-        if tokens == 0 {
-            return;
+    /// Layers of one layout, each for so many rows of `x` in turn, as one job.
+    pub(crate) fn linears(&mut self, layers: &[(Linear<'_>, usize)], x: &[f32], out: &mut [f32]) {
+        dispatch!(self.isa, s => self.linears_with(s, layers, x, out));
+    }
+
+    fn linears_with<S: Simd>(
+        &mut self,
+        s: S,
+        layers: &[(Linear<'_>, usize)],
+        x: &[f32],
+        out: &mut [f32],
+    ) {
+        let Linear { layout, norm, .. } = &layers[0].0;
+        assert_eq!(out.len(), x.len() / layout.inputs * layout.outputs);
+        let (mut tiles, mut first_tiles, mut start) = (Vec::new(), vec![0], 0);
+        for (_, tokens) in layers {
+            let own = activations::tiles::<S>(*tokens).into_iter();
+            tiles.extend(own.map(|tile| start + tile.start..start + tile.end));
+            first_tiles.push(tiles.len());
+            start += tokens;
         }
-        let tiles = activations::tiles::<S>(tokens);
         let tile_words = activations::tile_capacity::<S>() * activations::words_per_token(layout);
         let prepared = self.activations.reuse(tiles.len() * tile_words);
         self.pool.for_chunks(prepared, tile_words, |index, tile| {
             let rows = &x[tiles[index].start * layout.inputs..tiles[index].end * layout.inputs];
-            vectorized!(s, activations::prepare(s, layout, layer.norm, rows, tile));
+            vectorized!(s, activations::prepare(s, layout, *norm, rows, tile));
         });
 
         let out = Disjoint::new(out);
         let (units, panel_bytes) = (layout.units(), layout.panel_bytes());
-        self.pool.for_each(units, |index| {
+        self.pool.for_each(layers.len() * units, |task| {
+            let (which, index) = (task / units, task % units);
+            let (layer, own) = (&layers[which].0, first_tiles[which]..first_tiles[which + 1]);
             let panels = [index, units + index];
             let weights = panels.map(|panel| &layer.packed[panel * panel_bytes..][..panel_bytes]);
             let unit = Unit { layer, panels, weights, out: &out };
+            let prepared = &prepared[own.start * tile_words..own.end * tile_words];
+            let tiles = &tiles[own];
             for (tile, x) in prepared.chunks_exact(tile_words).enumerate() {
                 match tiles[tile].len() {
-                    8 if S::ROOMY => unit.apply::<S, 8>(s, &tiles, tile, x),
-                    4 => unit.apply::<S, 4>(s, &tiles, tile, x),
-                    3 => unit.apply::<S, 3>(s, &tiles, tile, x),
-                    2 => unit.apply::<S, 2>(s, &tiles, tile, x),
-                    _ => unit.apply::<S, 1>(s, &tiles, tile, x),
+                    8 if S::ROOMY => unit.apply::<S, 8>(s, tiles, tile, x),
+                    4 => unit.apply::<S, 4>(s, tiles, tile, x),
+                    3 => unit.apply::<S, 3>(s, tiles, tile, x),
+                    2 => unit.apply::<S, 2>(s, tiles, tile, x),
+                    _ => unit.apply::<S, 1>(s, tiles, tile, x),
                 }
             }
         });
@@ -100,7 +120,7 @@ impl Unit<'_> {
                         s,
                         token,
                         self.panels[0] * LANES,
-                        s.mul(math::silu(s, panels[0]), panels[1]),
+                        self.layer.gating.apply(s, panels[0], panels[1]),
                     );
                 } else {
                     for p in 0..PANELS {
@@ -121,12 +141,8 @@ impl Unit<'_> {
         if let Some(residual) = self.layer.residual {
             values = s.add(values, load_up_to_16(s, &residual[place.clone()]));
         }
-        // SAFETY: each unit is run by one thread, and has columns of its own.
-        let out = unsafe { self.out.part(place) };
-        match out.first_chunk_mut() {
-            Some(whole) => *whole = s.lanes(values),
-            None => out.copy_from_slice(&s.lanes(values)[..out.len()]),
-        }
+        // SAFETY: each unit is run by one thread, and has a part of its own.
+        rowwise::store(s, values, unsafe { self.out.part(place) });
     }
 }
 

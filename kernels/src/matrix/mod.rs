@@ -8,5 +8,5 @@ mod source;
 mod tile;
 
 pub use layout::{Float, Format, Layout};
-pub use linear::{Linear, Norm};
+pub use linear::Linear;
 pub use source::{Floats, Quantized, Source, Stored};

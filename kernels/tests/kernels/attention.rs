@@ -1,19 +1,26 @@
 use std::ops::Range;
 
-use kernels::{Cpu, Heads, PAGE, Rotation, Span};
+use kernels::{Attention, Cpu, Heads, Norm, PAGE, Rotation, Rows, Span};
 use memmap2::MmapMut;
 
 use crate::{cpus, relative_error, values};
 
 /// More than two pages.
 const TOKENS: usize = 531;
+/// Eight pairs turn, which is all of the smallest head.
+const FREQUENCIES: [f32; 8] = [1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0];
+const MAGNITUDE: f32 = 1.1;
 
-fn frequencies(heads: Heads) -> Vec<f32> {
-    (0..heads.size / 2).map(|pair| 1e4f32.powf(-2.0 * pair as f32 / heads.size as f32)).collect()
+fn query_gain(position: usize) -> f32 {
+    1.0 + position as f32 / 1000.0
 }
 
-fn width(heads: Heads) -> usize {
-    (heads.query + 2 * heads.kv) * heads.size
+fn query_width(layer: &Attention<'_>) -> usize {
+    (layer.heads.query * layer.heads.size) << usize::from(layer.gated)
+}
+
+fn width(layer: &Attention<'_>) -> usize {
+    query_width(layer) + 2 * layer.heads.kv * layer.heads.size
 }
 
 fn empty(heads: Heads) -> MmapMut {
@@ -22,50 +29,70 @@ fn empty(heads: Heads) -> MmapMut {
 
 fn run(
     cpu: &mut Cpu,
-    heads: Heads,
+    layer: &Attention<'_>,
     store: &mut [u8],
     qkv: &[f32],
     positions: Range<usize>,
 ) -> Vec<f32> {
+    let heads = layer.heads;
     let mut out = vec![f32::NAN; positions.len() * heads.query * heads.size];
-    let mut span = Span {
-        pages: store.chunks_mut(heads.page_bytes()).collect(),
-        rows: 0..positions.len(),
-        position: positions.start,
-    };
-    let rotation = Rotation::new(&frequencies(heads), positions.clone());
-    cpu.attention(heads, &rotation, &mut span, &qkv[positions.start * width(heads)..], &mut out);
+    let dropped_pages = (positions.start + 1).saturating_sub(layer.window) / PAGE;
+    let pages = store.chunks_mut(heads.page_bytes()).skip(dropped_pages).collect();
+    let mut span =
+        Span { pages, dropped_pages, rows: 0..positions.len(), position: positions.start };
+    let rotation =
+        Rotation::new(&FREQUENCIES, MAGNITUDE, positions.clone().map(|at| (at, query_gain(at))));
+    let layer = Attention { rotation: Some(&rotation), ..*layer };
+    let (qkv, keys) =
+        (Rows::whole(qkv, width(&layer)).skip(positions.start), heads.kv * heads.size);
+    let appended = [0, keys].map(|start| qkv.columns(query_width(&layer) + start, keys));
+    if layer.fixed_length.is_some() {
+        cpu.attention(&layer, &mut span, None, Some(appended), &mut []);
+        cpu.attention(&layer, &mut span, Some(qkv), None, &mut out);
+    } else {
+        cpu.attention(&layer, &mut span, Some(qkv), Some(appended), &mut out);
+    }
     out
 }
 
-fn slow(heads: Heads, qkv: &[f32]) -> Vec<f32> {
-    let mut qkv = qkv.to_vec();
-    for (position, row) in qkv.chunks_mut(width(heads)).enumerate() {
-        for head in row.chunks_mut(heads.size).take(heads.query + heads.kv) {
-            for (i, frequency) in frequencies(heads).into_iter().enumerate() {
-                let ((sin, cos), twin) =
-                    ((position as f32 * frequency).sin_cos(), i + heads.size / 2);
-                (head[i], head[twin]) =
-                    (head[i] * cos - head[twin] * sin, head[i] * sin + head[twin] * cos);
-            }
+fn slow(layer: &Attention<'_>, qkv: &[f32]) -> Vec<f32> {
+    let Heads { query: queries, kv, size } = layer.heads;
+    let at = |position: usize, start: usize| &qkv[position * width(layer) + start..][..size];
+    let shaped = |kind: usize, position: usize, start: usize| {
+        let mut head = at(position, start).to_vec();
+        if let Some(Norm { weight, eps }) = layer.norms[kind] {
+            let root = (head.iter().map(|x| x * x).sum::<f32>() / size as f32 + eps).sqrt();
+            head.iter_mut().zip(weight).for_each(|(x, weight)| *x *= weight / root);
         }
-    }
-    let head = |position: usize, index: usize| {
-        &qkv[position * width(heads) + index * heads.size..][..heads.size]
+        for (i, frequency) in FREQUENCIES.into_iter().enumerate().filter(|_| kind < 2) {
+            let (sin, cos) = (position as f32 * frequency).sin_cos();
+            let (x, y) = (head[i] * MAGNITUDE, head[i + 8] * MAGNITUDE);
+            (head[i], head[i + 8]) = (x * cos - y * sin, x * sin + y * cos);
+        }
+        head
     };
-    let mut out = Vec::new();
-    for position in 0..qkv.len() / width(heads) {
-        for query in 0..heads.query {
-            let key = heads.query + query / (heads.query / heads.kv);
-            let dot = |at| {
-                head(position, query).iter().zip(head(at, key)).map(|(q, k)| q * k).sum::<f32>()
-            };
-            let weights: Vec<f32> =
-                (0..=position).map(|at| (dot(at) / (heads.size as f32).sqrt()).exp()).collect();
-            let mix = |i: usize| {
-                (0..=position).map(|at| weights[at] * head(at, key + heads.kv)[i]).sum::<f32>()
-            };
-            out.extend((0..heads.size).map(|i| mix(i) / weights.iter().sum::<f32>()));
+    let mut out = vec![0.0; TOKENS * queries * size];
+    for head in 0..queries {
+        let (own, key) = (
+            head * query_width(layer) / queries,
+            query_width(layer) + head / (queries / kv) * size,
+        );
+        let [keys, values] = [(1, key), (2, key + kv * size)]
+            .map(|(kind, start)| (0..TOKENS).map(|at| shaped(kind, at, start)).collect::<Vec<_>>());
+        for position in 0..TOKENS {
+            let query = shaped(0, position, own);
+            let causal = (position + 1).saturating_sub(layer.window)..position + 1;
+            let mut total = layer.sinks.map_or(0.0, |sinks| sinks[head].exp());
+            let out = &mut out[(position * queries + head) * size..][..size];
+            for seen in layer.fixed_length.map_or(causal, |length| 0..length) {
+                let dot: f32 = query.iter().zip(&keys[seen]).map(|(q, k)| q * k).sum();
+                let weight = (dot * layer.scale * query_gain(position)).exp();
+                out.iter_mut().zip(&values[seen]).for_each(|(out, value)| *out += weight * value);
+                total += weight;
+            }
+            for (out, gate) in out.iter_mut().zip(at(position, own + size)) {
+                *out /= total * if layer.gated { 1.0 + (-gate).exp() } else { 1.0 };
+            }
         }
     }
     out
@@ -73,24 +100,44 @@ fn slow(heads: Heads, qkv: &[f32]) -> Vec<f32> {
 
 #[test]
 fn attention_matches_the_slow_one_however_it_is_split() {
-    for (query, kv, size, spread) in
-        [(6, 2, 64, 3.0), (2, 2, 48, 0.1), (5, 1, 16, 1.0), (1, 1, 256, 2.0)]
+    let plain = |query, kv, size| Attention::new(Heads { query, kv, size });
+    let (weights, sinks) = (values(3, 96), [3.0, -1.0, 0.5, 6.0]);
+    let norms = [0, 32, 64].map(|start| Some(Norm { weight: &weights[start..][..32], eps: 0.1 }));
+    for (case, (layer, spread)) in [
+        (plain(6, 2, 64), 2.5),
+        (plain(2, 2, 48), 0.1),
+        (Attention { window: 5, ..plain(5, 1, 16) }, 1.0),
+        (Attention { window: 270, ..plain(1, 1, 512) }, 2.0),
+        (
+            Attention {
+                window: 100,
+                scale: 0.7,
+                norms,
+                sinks: Some(&sinks),
+                gated: true,
+                ..plain(4, 2, 32)
+            },
+            1.0,
+        ),
+        (Attention { fixed_length: Some(TOKENS), ..plain(2, 1, 16) }, 2.0),
+    ]
+    .into_iter()
+    .enumerate()
     {
-        let heads = Heads { query, kv, size };
         let qkv: Vec<f32> =
-            values(1, TOKENS * width(heads)).iter().map(|value| value * spread).collect();
-        let want = slow(heads, &qkv);
+            values(1, TOKENS * width(&layer)).iter().map(|value| value * spread).collect();
+        let want = slow(&layer, &qkv);
         for ((isa, mut cpu), (_, mut single)) in cpus(3).zip(cpus(1)) {
-            let whole = run(&mut cpu, heads, &mut empty(heads), &qkv, 0..TOKENS);
+            let whole = run(&mut cpu, &layer, &mut empty(layer.heads), &qkv, 0..TOKENS);
             let error = relative_error(&whole, &want);
-            assert!(error < 0.0005, "{isa} {heads:?}: {error}");
-            for chunk in [1, 2, 7, 100] {
-                let mut store = empty(heads);
+            assert!(error < 0.0005, "{isa}, case {case}: {error}");
+            for chunk in [1, 2, 7, 100].into_iter().filter(|_| layer.fixed_length.is_none()) {
+                let mut store = empty(layer.heads);
                 let chunks =
                     (0..TOKENS).step_by(chunk).map(|start| start..TOKENS.min(start + chunk));
                 let split: Vec<f32> =
-                    chunks.flat_map(|at| run(&mut single, heads, &mut store, &qkv, at)).collect();
-                assert!(split == whole, "{isa} {heads:?}, chunks of {chunk}");
+                    chunks.flat_map(|at| run(&mut single, &layer, &mut store, &qkv, at)).collect();
+                assert!(split == whole, "{isa}, case {case}, chunks of {chunk}");
             }
         }
     }
@@ -99,14 +146,17 @@ fn attention_matches_the_slow_one_however_it_is_split() {
 #[test]
 fn positions_that_were_rolled_back_leave_no_trace() {
     let heads = Heads { query: 2, kv: 1, size: 32 };
-    let qkv = values(2, 300 * width(heads));
+    let qkv = values(2, 300 * width(&Attention::new(heads)));
     for (isa, mut cpu) in cpus(2) {
         let mut store = empty(heads);
-        let want = run(&mut cpu, heads, &mut store, &qkv, 0..300).split_off(21 * 64);
-        let spoilt = run(&mut cpu, heads, &mut store, &vec![f32::NAN; qkv.len()], 21..300);
+        let want =
+            run(&mut cpu, &Attention::new(heads), &mut store, &qkv, 0..300).split_off(21 * 64);
+        let spoilt =
+            run(&mut cpu, &Attention::new(heads), &mut store, &vec![f32::NAN; qkv.len()], 21..300);
         assert!(spoilt.iter().all(|value| value.is_nan()), "{isa}");
-        let again: Vec<f32> =
-            (21..300).flat_map(|at| run(&mut cpu, heads, &mut store, &qkv, at..at + 1)).collect();
+        let again: Vec<f32> = (21..300)
+            .flat_map(|at| run(&mut cpu, &Attention::new(heads), &mut store, &qkv, at..at + 1))
+            .collect();
         assert!(again == want, "{isa}");
     }
 }
@@ -116,8 +166,13 @@ fn equal_weights_on_huge_values_do_not_overflow() {
     let heads = Heads { query: 1, kv: 1, size: 16 };
     let row = [[0.0; 16], [1e6; 16], [-1e6; 16]];
     for (isa, mut cpu) in cpus(1) {
-        let got =
-            run(&mut cpu, heads, &mut empty(heads), &row.as_flattened().repeat(TOKENS), 0..TOKENS);
+        let got = run(
+            &mut cpu,
+            &Attention::new(heads),
+            &mut empty(heads),
+            &row.as_flattened().repeat(TOKENS),
+            0..TOKENS,
+        );
         assert!(relative_error(&got, &vec![-1e6; got.len()]) < 1e-3, "{isa}");
     }
 }

@@ -134,6 +134,7 @@ fn a_fused_layer_matches_the_slow_one_and_each_token_its_own_run() {
                     packed: &pack(&mut cpu, &layout, &[float_source(first), float_source(second)]),
                     norm: fused.then_some(Norm { weight: &gain, eps: 0.1 }),
                     bias: fused.then_some(&bias),
+                    gating: kernels::Gating::Silu,
                     residual: fused.then_some(&residual),
                 };
                 let got = run(&mut cpu, &layer, &x);
@@ -162,7 +163,7 @@ fn extreme_codes_do_not_overflow_and_nan_is_not_hidden() {
         for format in formats() {
             let layout = Layout { format, inputs: INPUTS, outputs: 1, gated: false };
             let packed = pack(&mut cpu, &layout, &[float_source(&weights)]);
-            let layer = Linear { layout, packed: &packed, norm: None, bias: None, residual: None };
+            let layer = Linear::new(layout, &packed);
             for value in [1e6, -1e6] {
                 let error =
                     relative_error(&run(&mut cpu, &layer, &[value; INPUTS]), &[252.0 * value]);

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod attention;
+mod layers;
 mod linear;
 mod sample;
 

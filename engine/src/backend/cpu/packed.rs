@@ -92,12 +92,6 @@ impl PackedWeights {
 
     pub fn linear(&self, matrix: usize) -> Linear<'_> {
         let Placed { layout, place, bias } = &self.matrices[matrix];
-        Linear {
-            layout: *layout,
-            packed: &self.memory[place.clone()],
-            bias: bias.as_deref(),
-            norm: None,
-            residual: None,
-        }
+        Linear { bias: bias.as_deref(), ..Linear::new(*layout, &self.memory[place.clone()]) }
     }
 }

@@ -9,7 +9,7 @@ use std::{
     },
 };
 
-use kernels::{Buffer, Cpu, Linear, Norm, Rotation, Span};
+use kernels::{Attention, Buffer, Cpu, Linear, Norm, Rotation, Rows, Span};
 
 use super::{packed::PackedWeights, pages::SharedPages};
 use crate::model::{Graph, Op};
@@ -68,7 +68,8 @@ impl Pass {
             })?;
         }
         let positions = self.sequences.iter().flat_map(Sequence::positions);
-        let rotation = Rotation::new(&graph.inverse_frequencies, positions);
+        let rotation =
+            Rotation::new(&graph.inverse_frequencies, 1.0, positions.map(|at| (at, 1.0)));
         let mut last_use = vec![0; graph.ops.len()];
         for (index, op) in graph.ops.iter().enumerate() {
             op.inputs().for_each(|input| last_use[input] = index);
@@ -111,10 +112,17 @@ impl Pass {
                         let mut pages = pages.lock();
                         let mut span = Span {
                             pages: pages.of_layer(graph, layer),
+                            dropped_pages: 0,
                             rows: rows.clone(),
                             position: *position,
                         };
-                        cpu.attention(graph.heads, &rotation, &mut span, values[qkv].values(), out);
+                        let (heads, qkv) =
+                            (graph.heads, Rows::whole(values[qkv].values(), values[qkv].width));
+                        let appended = [heads.query, heads.query + heads.kv]
+                            .map(|first| qkv.columns(first * heads.size, heads.kv * heads.size));
+                        let layer =
+                            Attention { rotation: Some(&rotation), ..Attention::new(heads) };
+                        cpu.attention(&layer, &mut span, Some(qkv), Some(appended), out);
                     }
                 }
                 Op::WantedRows { input } => {

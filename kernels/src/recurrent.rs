@@ -1,0 +1,180 @@
+//! Layers that carry a state from token to token. Each reads one state and writes another, so that the
+//! old one stays a checkpoint.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use crate::{
+    Cpu, Rows,
+    pool::Disjoint,
+    simd::{LANES, Simd, dispatch, math, vectorized},
+};
+
+/// Keeps the length of a query or key of zeros from being 0.
+const LENGTH_EPS: f32 = 1e-6;
+
+type Vector = [f32; LANES];
+
+pub struct State<'a> {
+    /// All zeros before the first token.
+    pub old: &'a [f32],
+    pub new: &'a mut [f32],
+}
+
+/// A causal convolution of each channel with itself. Its state is the last `taps - 1` inputs.
+#[derive(Clone, Copy)]
+pub struct Convolution<'a> {
+    /// `[taps, channels]`, oldest first. The channels are a multiple of 16.
+    pub weight: &'a [f32],
+    pub bias: Option<&'a [f32]>,
+    /// Whether SiLU follows.
+    pub activated: bool,
+}
+
+/// The gated delta rule. Its state is a matrix from keys to values for each value head.
+#[derive(Clone, Copy)]
+pub struct DeltaRule<'a> {
+    pub key_heads: usize,
+    /// A multiple of 16, as is `value_size`.
+    pub key_size: usize,
+    pub value_size: usize,
+    /// For each value head, of which there are a multiple of `key_heads`.
+    pub log_decay_rates: &'a [f32],
+    pub step_biases: &'a [f32],
+}
+
+impl Cpu {
+    pub fn convolution(
+        &mut self,
+        layer: Convolution<'_>,
+        state: State<'_>,
+        x: Rows<'_>,
+        out: &mut [f32],
+    ) {
+        let (isa, channels) = (self.isa, x.width);
+        let (tokens, held) = (out.len() / channels, state.old.len() / channels);
+        let input = |index: usize| match index.checked_sub(held) {
+            Some(token) => x.row(token),
+            None => &state.old[index * channels..][..channels],
+        };
+        self.pool.for_chunks(out, channels, |token, out| {
+            match layer.bias {
+                Some(bias) => out.copy_from_slice(bias),
+                None => out.fill(0.0),
+            }
+            let out = out.as_chunks_mut().0;
+            dispatch!(isa, s => vectorized!(s, {
+                for (tap, weights) in layer.weight.chunks_exact(channels).enumerate() {
+                    let terms = weights.as_chunks().0.iter().zip(input(token + tap).as_chunks().0);
+                    for (out, (weight, value)) in out.iter_mut().zip(terms) {
+                        *out = s.lanes(s.mul_add(s.load(weight), s.load(value), s.load(out)));
+                    }
+                }
+                if layer.activated {
+                    for out in &mut *out {
+                        *out = s.lanes(math::silu(s, s.load(out)));
+                    }
+                }
+            }));
+        });
+        for (index, row) in state.new.chunks_exact_mut(channels).enumerate() {
+            row.copy_from_slice(input(tokens + index));
+        }
+    }
+
+    /// A row of `qkv` has the query, key and value heads. A row of `controls` has each value head's logit
+    /// of how much to write, then each one's step.
+    pub fn delta_rule(
+        &mut self,
+        layer: DeltaRule<'_>,
+        state: State<'_>,
+        qkv: Rows<'_>,
+        controls: Rows<'_>,
+        out: &mut [f32],
+    ) {
+        let DeltaRule { key_heads, key_size, value_size, .. } = layer;
+        let (isa, heads) = (self.isa, layer.step_biases.len());
+        let (keys, width) = (key_heads * key_size, heads * value_size);
+        let tokens = out.len() / width;
+
+        // For each token: queries and keys of length 1, then each head's decay and strength.
+        let stride = (2 * keys + 2 * heads).next_multiple_of(LANES);
+        let prepared = self.activations.reuse::<f32>(tokens * stride);
+        self.pool.for_chunks(prepared, stride, |token, row| {
+            let (directions, factors) = row.split_at_mut(2 * keys);
+            directions.copy_from_slice(&qkv.row(token)[..2 * keys]);
+            dispatch!(isa, s => vectorized!(s, {
+                for head in directions.chunks_exact_mut(key_size) {
+                    let factor = 1.0 / (math::sum_of_squares(s, head.as_chunks().0) + LENGTH_EPS).sqrt();
+                    head.iter_mut().for_each(|value| *value *= factor);
+                }
+            }));
+            let (writes, steps) = controls.row(token).split_at(heads);
+            for head in 0..heads {
+                let step = softplus(steps[head] + layer.step_biases[head]);
+                factors[2 * head] = (-layer.log_decay_rates[head].exp() * step).exp();
+                factors[2 * head + 1] = 1.0 / (1.0 + (-writes[head]).exp());
+            }
+        });
+
+        // Values do not mix, so a task takes 16 of them through every token, within the core's own cache.
+        let (prepared, out) = (Rows::whole(prepared, stride), Disjoint::new(out));
+        let old: &[Vector] = cast_slice(state.old);
+        self.pool.for_chunks(cast_slice_mut::<_, Vector>(state.new), key_size, |task, memory| {
+            memory.copy_from_slice(&old[task * key_size..][..key_size]);
+            let (column, head) = (task * LANES, task * LANES / value_size);
+            let key_head = head / (heads / key_heads) * key_size;
+            dispatch!(isa, s => vectorized!(s, {
+                for token in 0..tokens {
+                    let row = prepared.row(token);
+                    let (query, key) = (&row[key_head..][..key_size], &row[keys + key_head..][..key_size]);
+                    let factors = [row[2 * keys + 2 * head], row[2 * keys + 2 * head + 1]];
+                    let value = s.load(&math::padded(&qkv.row(token)[2 * keys + column..], 0.0));
+                    let read = delta_step(s, memory, query, key, value, factors);
+                    let start = token * width + column;
+                    // SAFETY: each task has columns of its own.
+                    let out = unsafe { out.part(start..start + LANES) };
+                    out.copy_from_slice(&s.lanes(s.div(read, s.splat((key_size as f32).sqrt()))));
+                }
+            }));
+        });
+    }
+}
+
+/// Decays `memory`, moves what it holds for `key` towards `value`, and reads it with `query`.
+#[inline(always)]
+fn delta_step<S: Simd>(
+    s: S,
+    memory: &mut [Vector],
+    query: &[f32],
+    key: &[f32],
+    value: S::F,
+    [decay, strength]: [f32; 2],
+) -> S::F {
+    // Four sums hide the latency of an addition.
+    let (memory, key, query) =
+        (memory.as_chunks_mut::<4>().0, key.as_chunks::<4>().0, query.as_chunks::<4>().0);
+
+    let (decay, mut held, mut read) = (s.splat(decay), [s.zero(); 4], [s.zero(); 4]);
+    for (rows, key) in memory.iter().zip(key) {
+        for i in 0..4 {
+            held[i] = s.mul_add(s.load(&rows[i]), s.splat(key[i]), held[i]);
+        }
+    }
+    let change = s.mul(s.sub(value, s.mul(total(s, held), decay)), s.splat(strength));
+    for ((rows, key), query) in memory.iter_mut().zip(key).zip(query) {
+        for i in 0..4 {
+            let row = s.mul_add(change, s.splat(key[i]), s.mul(s.load(&rows[i]), decay));
+            (rows[i], read[i]) = (s.lanes(row), s.mul_add(row, s.splat(query[i]), read[i]));
+        }
+    }
+    total(s, read)
+}
+
+fn softplus(x: f32) -> f32 {
+    x.max(0.0) + (-x.abs()).exp().ln_1p()
+}
+
+#[inline(always)]
+fn total<S: Simd>(s: S, [a, b, c, d]: [S::F; 4]) -> S::F {
+    s.add(s.add(a, b), s.add(c, d))
+}
