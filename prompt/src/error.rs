@@ -74,6 +74,12 @@ pub enum PromptError {
         if *estimated { "about " } else { "" }
     )]
     TooLong { tokens: usize, estimated: bool, context: usize },
+    #[error("this model's chat template takes no tools, or in a form that mlxchat cannot read")]
+    NoTools,
+    #[error("`tool_choice` asks for a tool that is not among the tools")]
+    NoSuchTool,
+    #[error("the arguments of an earlier call of `{0}` are not a JSON object")]
+    BadArguments(String),
     #[error("the model's chat template failed: {0}")]
     Template(String),
     #[error("the model's tokenizer failed: {0}")]
@@ -94,6 +100,19 @@ impl From<PromptError> for Failure {
                 "Shorten the message or the system prompt, or use a larger context.",
             )
             .concerning("context"),
+            PromptError::NoTools => failure(
+                FailureKind::BadInput,
+                "Leave tools out, or choose a model that has them, such as Qwen3 or SmolLM3.",
+            )
+            .concerning("tools"),
+            PromptError::NoSuchTool => {
+                failure(FailureKind::BadInput, "Offer the tool, or choose another.")
+                    .concerning("tool_choice")
+            }
+            PromptError::BadArguments(_) => {
+                failure(FailureKind::BadInput, "Send each call back as it was given.")
+                    .concerning("messages")
+            }
             PromptError::Template(_) => {
                 failure(FailureKind::BadInput, "Start a new chat, or choose another model.")
             }

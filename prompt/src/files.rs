@@ -17,16 +17,18 @@ pub(crate) const GENERATION_CONFIG: &str = "generation_config.json";
 pub(crate) const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 pub(crate) const SPECIAL_TOKENS: &str = "special_tokens_map.json";
 pub(crate) const TEMPLATE: &str = "chat_template.jinja";
+pub(crate) const TOOL_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
 pub(crate) const TEMPLATE_JSON: &str = "chat_template.json";
 
 /// Every file besides the weights that is read if the folder has it.
-pub const SUPPORT_FILES: [&str; 8] = [
+pub const SUPPORT_FILES: [&str; 9] = [
     CONFIG,
     WEIGHT_INDEX,
     GENERATION_CONFIG,
     TOKENIZER_CONFIG,
     SPECIAL_TOKENS,
     TEMPLATE,
+    TOOL_TEMPLATE,
     TEMPLATE_JSON,
     TOKENIZER,
 ];

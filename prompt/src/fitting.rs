@@ -37,7 +37,16 @@ pub(crate) fn cuts(chat: &[Message], budget: usize) -> Vec<usize> {
 
 /// Only spaces the cuts; whether a prompt fits is decided on its real tokens.
 fn rough_tokens(message: &Message) -> usize {
-    let text = message.content.as_bytes();
-    let dense = text.iter().filter(|&&byte| !byte.is_ascii_alphabetic() && byte != b' ').count();
-    TEMPLATE_TOKENS_A_MESSAGE + text.len() / 4 + dense / 3
+    let tokens = |text: &str| {
+        let dense =
+            text.bytes().filter(|&byte| !byte.is_ascii_alphabetic() && byte != b' ').count();
+        text.len() / 4 + dense / 3
+    };
+    TEMPLATE_TOKENS_A_MESSAGE + texts(message).map(tokens).sum::<usize>()
+}
+
+/// Its content, and the arguments of its calls.
+pub(crate) fn texts(message: &Message) -> impl Iterator<Item = &str> {
+    let arguments = message.tool_calls.iter().map(|call| call.arguments.as_str());
+    arguments.chain([message.content.as_str()])
 }

@@ -1,4 +1,4 @@
-use std::collections::BTreeSet;
+use std::{collections::BTreeMap, sync::Arc};
 
 use tokenizers::{DecodeOptions, DecodeStream, Tokenizer};
 
@@ -13,7 +13,7 @@ const MOST_HELD_TOKENS: usize = 64;
 
 pub(super) struct Detokenizer {
     tokenizer: Tokenizer,
-    control_ids: BTreeSet<u32>,
+    controls: Arc<BTreeMap<u32, Option<char>>>,
     stream: DecodeStream,
     /// Stands for earlier text, since SentencePiece drops the space before a text's first word.
     some_word: Vec<u32>,
@@ -27,13 +27,16 @@ impl Detokenizer {
         let some_word = vocabulary.encode_text("a").unwrap_or_default();
         let before = if follows_text { some_word.clone() } else { Vec::new() };
         let stream = tokenizer.decode_stream(before, DecodeOptions::keep_specials());
-        let control_ids = vocabulary.control_ids.clone();
-        Self { tokenizer, control_ids, stream, some_word, held: Vec::new() }
+        let controls = Arc::clone(&vocabulary.controls);
+        Self { tokenizer, controls, stream, some_word, held: Vec::new() }
     }
 
     pub fn push(&mut self, token: u32) -> Result<String, PromptError> {
+        if let Some(sign) = self.controls.get(&token) {
+            return Ok(sign.map(String::from).unwrap_or_default());
+        }
         // A model's head is often padded beyond the tokenizer's last id.
-        if self.control_ids.contains(&token) || self.tokenizer.id_to_token(token).is_none() {
+        if self.tokenizer.id_to_token(token).is_none() {
             return Ok(String::new());
         }
         self.held.push(token);

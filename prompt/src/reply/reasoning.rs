@@ -1,7 +1,7 @@
-use super::Scanner;
+use std::mem::take;
 
-pub(crate) const THINK_OPEN: &str = "<think>";
-pub(crate) const THINK_CLOSE: &str = "</think>";
+use super::Scanner;
+use crate::markers::{Reasoning, Tags};
 
 /// Where the prompt leaves the model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,52 +14,75 @@ pub(crate) enum Opening {
 }
 
 impl Opening {
-    pub fn after(prompt: &str) -> Self {
-        if prompt.trim_end().ends_with(THINK_OPEN) { Self::FreshReasoning } else { Self::Fresh }
+    pub fn after(prompt: &str, reasoning: Reasoning) -> Self {
+        match reasoning {
+            Reasoning::Tags(tags) if prompt.trim_end().ends_with(tags.open) => Self::FreshReasoning,
+            _ => Self::Fresh,
+        }
     }
 
-    pub fn continuing(reply: &str) -> Self {
-        let is_open = reply.trim_start().starts_with(THINK_OPEN) && !reply.contains(THINK_CLOSE);
-        if is_open { Self::MidReasoning } else { Self::MidAnswer }
+    pub fn continuing(reply: &str, reasoning: Reasoning) -> Self {
+        let is_open =
+            |tags: Tags| reply.trim_start().starts_with(tags.open) && !reply.contains(tags.close);
+        match reasoning {
+            Reasoning::Tags(tags) if is_open(tags) => Self::MidReasoning,
+            _ => Self::MidAnswer,
+        }
     }
 
     pub fn follows_text(self) -> bool {
         matches!(self, Self::MidReasoning | Self::MidAnswer)
     }
+
+    pub fn is_reasoning(self) -> bool {
+        matches!(self, Self::FreshReasoning | Self::MidReasoning)
+    }
 }
 
 /// Separates reasoning from the answer. Only a reply that begins with the tag has reasoning, so
 /// an answer that mentions the tag keeps it.
-pub(super) struct Splitter {
+pub struct ReasoningSplitter {
+    /// The opening and closing tag of the reasoning, and then of the answer if it has any.
+    pairs: Vec<[String; 2]>,
+    /// The pair that the text is before or inside.
+    pair: usize,
     state: State,
-    /// Whether the current part has had no text yet, so that white space is only the tag's padding.
+    /// Whether there has been no text since a tag, so that line ends are only its padding.
     after_tag: bool,
 }
 
 enum State {
-    /// The reply so far is `blank` white space, then `begun` of the opening tag.
-    Undecided {
+    /// The text so far is `blank` white space, then `begun` of the opening tag.
+    Before {
         blank: String,
         begun: String,
     },
-    Reasoning(Scanner),
+    Inside(Scanner),
     Answer,
 }
 
-impl State {
-    fn reasoning() -> Self {
-        Self::Reasoning(Scanner::new(&[THINK_CLOSE.to_owned()]))
+/// For plain text with `<think>` tags.
+impl Default for ReasoningSplitter {
+    fn default() -> Self {
+        Self::new(Opening::Fresh, Tags::THINK, str::to_owned)
     }
 }
 
-impl Splitter {
-    pub fn new(opening: Opening) -> Self {
+impl ReasoningSplitter {
+    /// `signed` gives a tag as it would appear in the text.
+    pub(super) fn new(opening: Opening, tags: Tags, signed: impl Fn(&str) -> String) -> Self {
+        let pairs = [[tags.open, tags.close]].into_iter().chain(tags.answer);
+        let pairs: Vec<_> = pairs.map(|pair| pair.map(&signed)).collect();
         let state = match opening {
-            Opening::Fresh => State::Undecided { blank: String::new(), begun: String::new() },
-            Opening::FreshReasoning | Opening::MidReasoning => State::reasoning(),
+            Opening::Fresh => State::Before { blank: String::new(), begun: String::new() },
             Opening::MidAnswer => State::Answer,
+            _ => State::Inside(Scanner::new(&pairs[0][1..])),
         };
-        Self { state, after_tag: opening == Opening::FreshReasoning }
+        Self { pairs, pair: 0, state, after_tag: opening == Opening::FreshReasoning }
+    }
+
+    pub(super) fn in_reasoning(&self) -> bool {
+        self.pair == 0 && matches!(self.state, State::Inside(_))
     }
 
     /// The reasoning and the answer that `text` makes certain.
@@ -70,19 +93,28 @@ impl Splitter {
         }
         match &mut self.state {
             State::Answer => (String::new(), text.to_owned()),
-            State::Reasoning(scanner) => match scanner.push(text, is_last) {
-                (reasoning, None) => (reasoning, String::new()),
-                (reasoning, Some(rest)) => (reasoning, self.enter(State::Answer, &rest, is_last).1),
-            },
-            State::Undecided { blank, begun } => {
+            State::Inside(scanner) => {
+                let (inside, hit) = scanner.push(text, is_last);
+                let is_reasoning = self.pair == 0;
+                let after = hit.map_or(String::new(), |hit| {
+                    self.pair += 1;
+                    let before = State::Before { blank: String::new(), begun: String::new() };
+                    let next = if self.pair < self.pairs.len() { before } else { State::Answer };
+                    self.enter(next, &hit.rest, is_last).1
+                });
+                if is_reasoning { (inside, after) } else { (String::new(), inside + &after) }
+            }
+            State::Before { blank, begun } => {
+                let [open, close] = &self.pairs[self.pair];
                 begun.push_str(text);
                 blank.extend(begun.drain(..begun.len() - begun.trim_start().len()));
-                if let Some(rest) = begun.strip_prefix(THINK_OPEN).map(str::to_owned) {
-                    self.enter(State::reasoning(), &rest, is_last)
-                } else if THINK_OPEN.starts_with(begun.as_str()) && !is_last {
+                if let Some(rest) = begun.strip_prefix(open).map(str::to_owned) {
+                    let inside = State::Inside(Scanner::new(std::slice::from_ref(close)));
+                    self.enter(inside, &rest, is_last)
+                } else if open.starts_with(begun.as_str()) && !is_last {
                     Default::default()
                 } else {
-                    let answer = std::mem::take(blank) + begun;
+                    let answer = take(blank) + begun;
                     self.state = State::Answer;
                     (String::new(), answer)
                 }
@@ -91,7 +123,7 @@ impl Splitter {
     }
 
     fn enter(&mut self, state: State, rest: &str, is_last: bool) -> (String, String) {
-        *self = Self { state, after_tag: true };
+        (self.state, self.after_tag) = (state, true);
         self.push(rest, is_last)
     }
 }

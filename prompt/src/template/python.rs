@@ -2,8 +2,10 @@
 
 use minijinja::{
     Environment, Error, ErrorKind, State, Value,
-    value::{Kwargs, ValueKind},
+    value::{Kwargs, Serde, ValueKind},
 };
+
+use crate::PromptError;
 
 const MAX_JSON_DEPTH: usize = 64;
 
@@ -16,6 +18,20 @@ pub(super) fn install(environment: &mut Environment<'_>) {
     environment.add_function("strftime_now", |format: &str| {
         jiff::fmt::strtime::format(format, &jiff::ZonedDateTime::now()).map_err(invalid)
     });
+}
+
+/// As `tojson` writes it.
+pub(super) fn dumps(value: &serde_json::Value) -> Result<String, PromptError> {
+    let (between_items, after_key) = (", ".to_owned(), ": ".to_owned());
+    let style = JsonStyle { between_items, after_key, ..JsonStyle::default() };
+    style
+        .dump(None, &Serde(value).into(), 0)
+        .map_err(|cause| PromptError::Template(cause.to_string()))
+}
+
+/// As Python source.
+pub(super) fn repr(value: &serde_json::Value) -> String {
+    format!("{:?}", Value::from(Serde(value)))
 }
 
 fn invalid(cause: impl ToString) -> Error {
@@ -34,9 +50,14 @@ fn tojson(state: &State, value: &Value, options: Kwargs) -> Result<String, Error
     let flag = |name| options.get::<Option<bool>>(name).map(Option::unwrap_or_default);
     let (ensure_ascii, sort_keys) = (flag("ensure_ascii")?, flag("sort_keys")?);
     options.assert_all_used()?;
-    JsonStyle { indent, between_items, after_key, ensure_ascii, sort_keys }.dump(state, value, 0)
+    JsonStyle { indent, between_items, after_key, ensure_ascii, sort_keys }.dump(
+        Some(state),
+        value,
+        0,
+    )
 }
 
+#[derive(Default)]
 struct JsonStyle {
     indent: Option<usize>,
     between_items: String,
@@ -46,7 +67,7 @@ struct JsonStyle {
 }
 
 impl JsonStyle {
-    fn dump(&self, state: &State, value: &Value, depth: usize) -> Result<String, Error> {
+    fn dump(&self, state: Option<&State>, value: &Value, depth: usize) -> Result<String, Error> {
         if depth > MAX_JSON_DEPTH {
             return Err(invalid("a value is nested too deeply for JSON"));
         }
@@ -70,7 +91,7 @@ impl JsonStyle {
             ValueKind::String => self.string(&value.to_string())?,
             _ => serde_json::to_string(value).map_err(invalid)?,
         };
-        state.consume_fuel(1 + json.len() as u64 / 64)?;
+        state.map_or(Ok(()), |state| state.consume_fuel(1 + json.len() as u64 / 64))?;
         Ok(json)
     }
 
