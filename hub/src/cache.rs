@@ -130,12 +130,14 @@ impl Cached {
         }
     }
 
-    /// Makes a verified blob appear at `place` in a snapshot.
-    pub fn link(&self, hash: &str, place: &Path) -> Result<(), HubError> {
+    /// Makes a verified blob appear in a snapshot, as the file `name`.
+    pub fn link(&self, hash: &str, commit: &str, name: &str) -> Result<(), HubError> {
+        let place = &self.snapshot(commit).join(name);
+        let target = format!("{}../../blobs/{hash}", "../".repeat(name.matches('/').count()));
         create_parent(place)?;
         remove_if_present(place)?;
         // On a disk without links, such as exFAT, the file itself goes into the snapshot.
-        symlink(Path::new("../../blobs").join(hash), place)
+        symlink(target, place)
             .or_else(|_| fs::rename(self.blob(hash), place))
             .map_err(HubError::at(place))
     }

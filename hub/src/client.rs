@@ -1,6 +1,6 @@
 //! The hub's HTTP interface.
 
-use std::{io::Read, sync::Arc};
+use std::{collections::BTreeSet, io::Read, sync::Arc};
 
 use serde::{Deserialize, de::DeserializeOwned};
 use ureq::{
@@ -99,19 +99,31 @@ impl Client {
         Ok(revision)
     }
 
-    /// The files at the top of the repository, with hashes as the hub gave them.
-    pub fn files(&self, commit: &str) -> Result<Vec<RemoteFile>, HubError> {
+    /// The files at the top of the repository and in the folders of `wanted`, with hashes as the hub
+    /// gave them.
+    pub fn files(&self, commit: &str, wanted: &[&str]) -> Result<Vec<RemoteFile>, HubError> {
+        let top = self.entries(commit)?;
+        let folders: BTreeSet<_> =
+            wanted.iter().filter_map(|name| Some(name.rsplit_once('/')?.0)).collect();
         let mut files = Vec::new();
+        for folder in folders {
+            if top.iter().any(|entry| folder.split('/').next() == Some(&entry.path)) {
+                files.extend(self.entries(&format!("{commit}/{folder}"))?);
+            }
+        }
+        Ok(top.into_iter().chain(files).filter_map(TreeEntry::into_file).collect())
+    }
+
+    fn entries(&self, tree: &str) -> Result<Vec<TreeEntry>, HubError> {
+        let mut entries = Vec::new();
         let mut query = String::new();
         for _ in 0..MOST_PAGES {
-            let page =
-                self.get(&format!("api/models/{}/tree/{commit}{query}", self.repo.id()), 0)?;
+            let page = self.get(&format!("api/models/{}/tree/{tree}{query}", self.repo.id()), 0)?;
             let next = header(&page, "link").and_then(next_page_query);
-            let entries: Vec<TreeEntry> = self.json(page)?;
-            files.extend(entries.into_iter().filter_map(TreeEntry::into_file));
+            entries.extend(self.json::<Vec<TreeEntry>>(page)?);
             match next {
                 Some(next) => query = next,
-                None => return Ok(files),
+                None => return Ok(entries),
             }
         }
         Err(HubError::BadAnswer("its list of files has no end".to_owned()))
@@ -194,11 +206,12 @@ impl Client {
 }
 
 impl TreeEntry {
-    /// Only a plain name may become part of a path or a URL.
+    /// Only plain names may become part of a path or a URL.
     fn into_file(self) -> Option<RemoteFile> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-        let is_wanted =
-            self.kind == "file" && !self.path.starts_with('.') && self.path.bytes().all(is_plain);
+        let is_name =
+            |name: &str| !name.is_empty() && !name.starts_with('.') && name.bytes().all(is_plain);
+        let is_wanted = self.kind == "file" && self.path.split('/').all(is_name);
         let (hash, size) = self.lfs.map_or((self.oid, self.size), |large| (large.oid, large.size));
         is_wanted.then_some(RemoteFile { name: self.path, size, hash })
     }

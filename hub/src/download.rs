@@ -76,27 +76,10 @@ impl Hub {
         with_weights: bool,
         meter: &mut Meter<'_>,
     ) -> Result<PathBuf, HubError> {
-        if self.is_offline() {
-            return Err(HubError::Offline(repo.clone()));
-        }
-        meter.update(Stage::Connecting, 0)?;
-        let client = Client::new(self, repo)?;
-        let revision = client.revision()?;
-        let spelled = revision.id.parse().ok().and_then(|id| repo.spelled_as(&id));
-        let cached = self.cached(spelled.as_ref().unwrap_or(repo));
-        let (support, weights) = choose_files(&client, repo, &revision.commit)?;
+        let mut job = self.connect(repo, meter)?;
+        let (support, weights) = choose_files(&job.client, repo, &job.commit)?;
         let weights = if with_weights { weights } else { Vec::new() };
-        let files = || support.iter().chain(&weights);
-        let others = meter.finished + meter.expected_next;
-        meter.total = files().map(|file| file.size).fold(others, u64::saturating_add);
-
-        let mut job = Download { client, cached, commit: revision.commit, meter };
-        let _lock = job.lock(WHOLE_REPO)?;
-        let needed = files().map(|file| job.bytes_missing(file)).fold(0, u64::saturating_add);
-        let free = fs4::available_space(&self.cache).map_err(HubError::at(&self.cache))?;
-        if needed > free {
-            return Err(HubError::DiskSpace { needed, free, folder: self.cache.clone() });
-        }
+        let _lock = job.prepare(support.iter().chain(&weights), &self.cache)?;
         let snapshot = job.cached.snapshot(&job.commit);
         // Weights come last, so a snapshot that has them all has everything.
         support.iter().try_for_each(|file| job.fetch(file))?;
@@ -107,6 +90,46 @@ impl Hub {
         }
         Ok(snapshot)
     }
+
+    /// Brings these files of any repository into the cache, and gives their folder. Their names may
+    /// lead into subfolders.
+    pub fn download_files(
+        &self,
+        repo: &RepoId,
+        names: &[&str],
+        cancel: &Cancel,
+        mut progress: impl FnMut(&Progress),
+    ) -> Result<PathBuf, HubError> {
+        let mut meter = Meter::new(cancel, &mut progress);
+        let mut job = self.connect(repo, &mut meter)?;
+        let listed = job.client.files(&job.commit, names)?;
+        let find = |&name: &&str| {
+            let lacking = || HubError::NoSuchFile { repo: repo.clone(), name: name.to_owned() };
+            listed.iter().find(|file| file.name == name).ok_or_else(lacking)
+        };
+        let files = names.iter().map(find).collect::<Result<Vec<_>, _>>()?;
+        let _lock = job.prepare(files.iter().copied(), &self.cache)?;
+        files.iter().try_for_each(|file| job.fetch(file))?;
+        job.cached.set_ref(&job.commit)?;
+        tracing::info!(%repo, ?names, "downloaded");
+        Ok(job.cached.snapshot(&job.commit))
+    }
+
+    fn connect<'a, 'listener>(
+        &self,
+        repo: &RepoId,
+        meter: &'a mut Meter<'listener>,
+    ) -> Result<Download<'a, 'listener>, HubError> {
+        if self.is_offline() {
+            return Err(HubError::Offline(repo.clone()));
+        }
+        meter.update(Stage::Connecting, 0)?;
+        let client = Client::new(self, repo)?;
+        let revision = client.revision()?;
+        let spelled = revision.id.parse().ok().and_then(|id| repo.spelled_as(&id));
+        let cached = self.cached(spelled.as_ref().unwrap_or(repo));
+        Ok(Download { client, cached, commit: revision.commit, meter })
+    }
 }
 
 /// The small files and the weights. A model that we cannot run is refused before anything is written.
@@ -115,7 +138,7 @@ fn choose_files(
     repo: &RepoId,
     commit: &str,
 ) -> Result<(Vec<RemoteFile>, Vec<RemoteFile>), HubError> {
-    let files = client.files(commit)?;
+    let files = client.files(commit, &SUPPORT_FILES)?;
     let names: Vec<_> = files.iter().map(|file| file.name.clone()).collect();
     let has = |name: &str| names.iter().any(|listed| listed == name);
     let text = |name| has(name).then(|| client.text(commit, name)).transpose();
@@ -136,12 +159,11 @@ fn choose_files(
         return Err(lacking(name).into());
     }
     let is_support = |file: &RemoteFile| SUPPORT_FILES.contains(&file.name.as_str());
-    let wanted: Vec<_> =
-        files.into_iter().filter(|file| is_support(file) || chosen.contains(&file.name)).collect();
-    match wanted.iter().find(|file| !is_hex(&file.hash, 40) && !is_hex(&file.hash, 64)) {
-        Some(file) => Err(HubError::BadAnswer(format!("it lists no hash for {}", file.name))),
-        None => Ok(wanted.into_iter().partition(is_support)),
-    }
+    let wanted = files.into_iter().filter(|file| is_support(file) || chosen.contains(&file.name));
+    let (mut support, weights): (Vec<_>, _) = wanted.partition(is_support);
+    // A snapshot with files but no config is then known not to be a chat model's.
+    support.sort_by_key(|file| file.name != CONFIG);
+    Ok((support, weights))
 }
 
 struct Download<'a, 'listener> {
@@ -152,6 +174,28 @@ struct Download<'a, 'listener> {
 }
 
 impl Download<'_, '_> {
+    /// Takes the repository's lock, and refuses `files` unless the disk that has `cache` can hold them.
+    fn prepare<'f>(
+        &mut self,
+        files: impl Iterator<Item = &'f RemoteFile> + Clone,
+        cache: &Path,
+    ) -> Result<File, HubError> {
+        if let Some(file) =
+            files.clone().find(|file| !is_hex(&file.hash, 40) && !is_hex(&file.hash, 64))
+        {
+            return Err(HubError::BadAnswer(format!("it lists no hash for {}", file.name)));
+        }
+        let others = self.meter.finished + self.meter.expected_next;
+        self.meter.total = files.clone().map(|file| file.size).fold(others, u64::saturating_add);
+        let lock = self.lock(WHOLE_REPO)?;
+        let needed = files.map(|file| self.bytes_missing(file)).fold(0, u64::saturating_add);
+        let free = fs4::available_space(cache).map_err(HubError::at(cache))?;
+        if needed > free {
+            return Err(HubError::DiskSpace { needed, free, folder: cache.to_owned() });
+        }
+        Ok(lock)
+    }
+
     fn lock(&mut self, name: &str) -> Result<File, HubError> {
         loop {
             if let Some(lock) = self.cached.try_lock(name)? {
@@ -184,7 +228,7 @@ impl Download<'_, '_> {
                 self.transfer(file, &partial)?;
                 fs::rename(&partial, &blob).map_err(HubError::at(&blob))?;
             }
-            self.cached.link(&file.hash, &place)?;
+            self.cached.link(&file.hash, &self.commit, &file.name)?;
         }
         self.meter.finished += file.size;
         Ok(())

@@ -20,6 +20,8 @@ pub enum HubError {
     Offline(RepoId),
     #[error("the hub has no model {0}, or it is private")]
     NotFound(RepoId),
+    #[error("{repo} has no file {name}")]
+    NoSuchFile { repo: RepoId, name: String },
     #[error("the hub refused access to {0}, as it does for a gated model")]
     Gated(RepoId),
     #[error("the hub rejected your access token")]
@@ -77,6 +79,7 @@ impl HubError {
             Self::NotCached(_) => "`mlxchat models` lists what is there.",
             Self::Offline(_) => "Unset HF_HUB_OFFLINE, or choose a model that is on disk.",
             Self::NotFound(_) => "Check the spelling. For a private model, set HF_TOKEN.",
+            Self::NoSuchFile { .. } => "Check that it is the right kind of model.",
             Self::Gated(repo) => {
                 let page = format!("https://huggingface.co/{}", repo.id());
                 return format!("Accept its terms at {page} and set HF_TOKEN to your access token.");

@@ -201,8 +201,12 @@ fn list_cached(cached: &Cached) -> Listed {
     let (bytes, config) = match whole {
         Some(folder) => (folder_bytes(folder), ModelConfig::read(folder).map_err(unusable)),
         None => {
-            let outlook = match snapshots.iter().find(|s| s.is_dir()).map(|s| read_whole(s)) {
+            let begun = snapshots.iter().find(|snapshot| !children(snapshot).is_empty());
+            let outlook = match begun.map(|snapshot| read_whole(snapshot)) {
                 Some(Err(error @ ModelError::Unsupported { .. })) => unusable(error),
+                Some(Err(ModelError::Missing(file))) if file.ends_with(CONFIG) => {
+                    unusable(ModelError::Missing(file))
+                }
                 _ => Outlook::Incomplete,
             };
             let linked = snapshots.first().map_or(0, |snapshot| folder_bytes(snapshot));

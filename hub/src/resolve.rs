@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use crate::{Hub, HubError, RepoId, settings::absolute};
+use crate::{Hub, HubError, RepoId, cache::is_whole, settings::absolute};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Located {
@@ -14,18 +14,27 @@ impl Hub {
     /// Finds the model that a path, a hub id, a hub address or a listed name stands for,
     /// without any request.
     pub fn resolve(&self, name: &str) -> Result<Located, HubError> {
+        self.locate(name, is_whole)
+    }
+
+    /// The same for a model of another kind, which needs these files.
+    pub fn resolve_files(&self, name: &str, files: &[&str]) -> Result<Located, HubError> {
+        self.locate(name, |folder| files.iter().all(|file| folder.join(file).is_file()))
+    }
+
+    fn locate(&self, name: &str, is_whole: impl Fn(&Path) -> bool) -> Result<Located, HubError> {
         let name = name.trim();
         let path = absolute(&self.home, Path::new(name));
         let at_path = || Located::OnDisk { name: path.display().to_string(), folder: path.clone() };
         if name.starts_with(['/', '.', '~']) {
             return if path.exists() { Ok(at_path()) } else { Err(HubError::NoFolder(path)) };
         }
-        if path.join(prompt::CONFIG).is_file() {
+        if path.join(prompt::CONFIG).is_file() || is_whole(&path) {
             return Ok(at_path());
         }
         let repo = name.parse().map(|repo| self.cached(&repo));
         if let Ok(cached) = &repo
-            && let Some(folder) = cached.whole_snapshot()
+            && let Some(folder) = cached.snapshots().into_iter().find(|snapshot| is_whole(snapshot))
         {
             return Ok(Located::OnDisk { name: cached.repo.to_string(), folder });
         }

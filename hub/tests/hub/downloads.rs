@@ -1,6 +1,6 @@
 use std::{fs, path::Path, sync::mpsc, thread};
 
-use hub::{Cancel, HubError, Located, Stage};
+use hub::{Cancel, HubError, Located, Outlook, Stage};
 use prompt::ChatFormat;
 use protocol::{Message, Role};
 
@@ -65,6 +65,33 @@ fn a_prompt_needs_no_weights() {
     let folder = user.hub(&[]).download_without_weights(&MODEL.parse().unwrap()).unwrap();
     assert_eq!(names(&folder), ["chat_template.jinja", "config.json", "tokenizer.json"]);
     assert!(matches!(user.hub(&[]).resolve(MODEL), Ok(Located::Remote(_))));
+}
+
+#[test]
+fn the_template_for_tools_is_fetched_from_its_subfolder() {
+    let (user, name) = (User::new(), "additional_chat_templates/tool_use.jinja");
+    user.mock.state().files.insert(name.to_owned(), "a<tool_call>{{ tools }}".into());
+    assert!(ChatFormat::open(&user.pull().unwrap()).unwrap().takes_tools());
+}
+
+#[test]
+fn named_files_are_fetched_and_are_no_chat_model() {
+    let user = User::new();
+    user.mock.state().files.insert("voices/one.bin".to_owned(), "voice".into());
+    let (hub, repo, wanted) = (user.hub(&[]), MODEL.parse().unwrap(), ["voices/one.bin", WEIGHTS]);
+    let fetch = |names: &[&str]| hub.download_files(&repo, names, &Cancel::default(), |_| ());
+    for lacking in ["voices/two.bin", "absent/one.bin"] {
+        let refusal = fetch(&[WEIGHTS, lacking]);
+        assert!(matches!(refusal, Err(HubError::NoSuchFile { name, .. }) if name == lacking));
+    }
+    assert!(matches!(hub.resolve_files(MODEL, &wanted), Ok(Located::Remote(_))));
+
+    let folder = fetch(&wanted).unwrap();
+    assert_eq!(fs::read(folder.join(wanted[0])).unwrap(), b"voice");
+    assert_eq!(names(&folder), [WEIGHTS, "voices"]);
+    let name = MODEL.to_owned();
+    assert_eq!(hub.resolve_files(MODEL, &wanted).unwrap(), Located::OnDisk { name, folder });
+    assert!(matches!(hub.list()[0].outlook(None, None, u64::MAX), Outlook::Unusable(_)));
 }
 
 #[test]

@@ -176,10 +176,17 @@ impl State {
             ["api", "models", owner, name, "revision", _] if let Some(id) = find(owner, name) => {
                 ok(json!({"id": id, "sha": self.commit}).to_string().into())
             }
-            ["api", "models", _, _, "tree", _] => {
+            ["api", "models", _, _, "tree", _, ref folder @ ..] => {
                 let first: usize = query.parse().unwrap();
-                let page = self.files.iter().skip(first).take(FILES_A_PAGE);
-                let page: Vec<_> = page.map(|(name, content)| self.entry(name, content)).collect();
+                let prefix: String = folder.iter().map(|part| format!("{part}/")).collect();
+                let all = self.files.iter().filter(|(name, _)| name.starts_with(&prefix));
+                let page = all.skip(first).take(FILES_A_PAGE).map(|(name, content)| {
+                    match name[prefix.len()..].split_once('/').filter(|(top, _)| *top != "..") {
+                        Some((top, _)) => json!({"type": "directory", "path": top, "oid": ""}),
+                        None => self.entry(name, content),
+                    }
+                });
+                let page: Vec<_> = page.collect();
                 let mut response = ok(json!(page).to_string().into());
                 let next = first + FILES_A_PAGE;
                 if next < self.files.len() {
@@ -194,6 +201,9 @@ impl State {
                 with(302, &format!("location: {storage}/{name}"))
             }
             [_, _, "resolve", _, name] => with(307, &format!("location: /resolve-cache/{name}")),
+            [_, _, "resolve", _, folder, name] => {
+                ok(self.files[&format!("{folder}/{name}")].clone())
+            }
             ["resolve-cache", name] => ok(self.files[name].clone()),
             ["storage", name] => {
                 let mishap = self.mishaps.pop_front().unwrap_or_default();
