@@ -3,7 +3,8 @@
 use std::{error::Error, hint::black_box, time::Instant};
 
 use kernels::{
-    Attention, Buffer, Cpu, Float, Format, Heads, Isa, Layout, Linear, PAGE, Rotation, Rows, Span,
+    Attention, Buffer, Cpu, Float, Format, Heads, Isa, Layout, Linear, Micro, PAGE, Rotation, Rows,
+    Span,
 };
 
 const LAYERS: usize = 32;
@@ -40,6 +41,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let out = buffer.reuse(x.len());
     for (name, format) in [
         ("4-bit", Format::quantized(4, 960)),
+        ("4/32", Format::Affine { bits: 4, group: 32, scales: Float::Bf16 }),
+        ("mxfp4", Format::Micro(Micro::Mxfp4)),
+        ("nvfp4", Format::Micro(Micro::Nvfp4)),
+        ("mxfp8", Format::Micro(Micro::Mxfp8)),
         ("8-bit", Format::quantized(8, 960)),
         ("bf16", Format::Float(Float::Bf16)),
     ] {

@@ -22,7 +22,7 @@ mod simd;
 pub use attention::{Attention, Heads, KV_BLOCK, PAGE, Rotation, Span};
 pub use buffer::Buffer;
 pub use experts::Experts;
-pub use matrix::{Float, Floats, Format, Layout, Linear, Quantized, Source, Stored};
+pub use matrix::{Float, Floats, Format, Layout, Linear, Micro, Quantized, Source, Stored};
 pub use pool::THREAD_NAME;
 pub use recurrent::{Convolution, DeltaRule, State};
 pub use rows::Rows;

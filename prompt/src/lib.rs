@@ -28,7 +28,7 @@ pub use error::{ModelError, PromptError};
 pub use files::{CONFIG, SUPPORT_FILES, TOKENIZER, WEIGHT_INDEX};
 pub use format::{ChatFormat, Prompt};
 pub use memory::{DoesNotFit, Footprint, available_memory, fit, size};
-pub use quantization::{Affine, Quantization};
+pub use quantization::{AFFINE_BITS, AFFINE_GROUPS, Quantization};
 pub use reply::{ReasoningSplitter, ReplyStream};
 pub use rope::Rope;
 pub use token_ids::TokenIds;

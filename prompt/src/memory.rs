@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 use protocol::{Failure, FailureKind};
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
 
-use crate::{Affine, ModelConfig};
+use crate::{ModelConfig, Quantization};
 
 /// The program, MLX, the tokenizer and a step's activations.
 const OVERHEAD: u64 = 150_000_000;
@@ -29,17 +29,8 @@ pub struct Footprint {
 impl Footprint {
     /// `bits` is what [`ModelConfig::run_bits`] gave.
     pub fn of(config: &ModelConfig, bits: u8) -> Self {
-        let matrix = |path: &str, width: usize| {
-            let format = match &config.quantization {
-                Some(stored) => stored.of(path),
-                None => (bits < 16).then_some(Affine { bits, group: 64 }),
-            };
-            let weights = (width * config.hidden) as u64;
-            // Each group has a scale and a bias of two bytes.
-            format.map_or(weights * 2, |Affine { bits, group }| {
-                weights * u64::from(bits) / 8 + weights / group as u64 * 4
-            })
-        };
+        let quantization = config.quantization.clone().unwrap_or(Quantization::at_load(bits));
+        let matrix = |path: &str, width: usize| quantization.bytes(path, width, config.hidden);
         let (queries, keys) = (config.heads * config.head_dim, config.kv_heads * config.head_dim);
         let projections = [
             ("self_attn.q_proj", queries),

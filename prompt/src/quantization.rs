@@ -1,67 +1,122 @@
+//! How a config says that its weights are quantized, and how large that makes them once packed.
+
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 
 use crate::{ModelError, files::Settings};
 
-/// MLX's affine format: `scale × q + bias`, with a scale and a bias for each `group` of weights.
+pub const AFFINE_BITS: [u8; 7] = [1, 2, 3, 4, 5, 6, 8];
+pub const AFFINE_GROUPS: [usize; 3] = [32, 64, 128];
+/// The microscaled modes, each with its only bits and group size.
+const MICROSCALED: [(&str, u8, usize); 3] = [("mxfp4", 4, 32), ("nvfp4", 4, 16), ("mxfp8", 8, 32)];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Affine {
-    pub bits: u8,
-    pub group: usize,
+struct Scheme {
+    bits: u8,
+    group: usize,
+    /// A scale and a bias of two bytes if affine, and else a scale of one.
+    group_bytes: u64,
 }
 
-/// How an MLX checkpoint is quantized.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Quantization {
-    default: Affine,
-    modules: BTreeMap<String, Option<Affine>>,
+    /// None keeps floats.
+    default: Option<Scheme>,
+    modules: BTreeMap<String, Option<Scheme>>,
+    /// Modules that stay in floats with all that is under them. `*` stands for any one name.
+    float_scopes: Vec<String>,
+    /// Whether a width that is no multiple of the group gets half the group, or stays in floats.
+    halves_group: bool,
 }
 
 impl Quantization {
+    /// What a float checkpoint becomes when it is run at 4, 8 or 16 bits.
+    pub fn at_load(bits: u8) -> Self {
+        let default = (bits < 16).then_some(Scheme { bits, group: 64, group_bytes: 4 });
+        Self { default, modules: BTreeMap::new(), float_scopes: Vec::new(), halves_group: true }
+    }
+
     pub(crate) fn read(config: &Settings) -> Result<Option<Self>, ModelError> {
         // MLX writes both keys; other quantizers write the second, and name their method in it.
         let Some(section) =
             config.section("quantization")?.or(config.section("quantization_config")?)
         else {
-            return Ok(None);
+            return config.section("text_config")?.map_or(Ok(None), |text| Self::read(&text));
         };
-        if let Some(method) = section.get::<&str>("quant_method")? {
-            return Err(config.unsupported(format!("`{method}` quantization")));
-        }
-        section.require::<u64>("bits")?;
+        let default = match section.get::<&str>("quant_method")? {
+            Some(mode @ ("mxfp4" | "mxfp8")) => Scheme::read(&section, mode)?,
+            Some(method) => return Err(config.unsupported(format!("`{method}` quantization"))),
+            None => {
+                section.require::<u64>("bits")?;
+                Scheme::read(&section, "affine")?
+            }
+        };
         let mut modules = BTreeMap::new();
         for (path, value) in &section.values {
             if let Value::Bool(false) | Value::Object(_) = value {
                 let own = if value.is_object() { section.section(path)? } else { None };
-                modules.insert(path.clone(), own.as_ref().map(Affine::read).transpose()?);
+                let scheme = own.map(|own| Scheme::read(&own, "affine")).transpose()?;
+                modules.insert(unprefixed(path).to_owned(), scheme);
             }
         }
-        Ok(Some(Self { default: Affine::read(&section)?, modules }))
-    }
-
-    /// The format of a module such as `model.layers.0.mlp.up_proj`, if it is quantized.
-    /// A module whose tensors include no `scales` is in floats whatever this says.
-    pub fn of(&self, module_path: &str) -> Option<Affine> {
-        self.modules.get(module_path).copied().unwrap_or(Some(self.default))
+        let float_scopes = section.get("modules_to_not_convert")?.unwrap_or_default();
+        Ok(Some(Self { default: Some(default), modules, float_scopes, halves_group: false }))
     }
 
     /// The bits of the modules that have no setting of their own.
     pub fn bits(&self) -> u8 {
-        self.default.bits
+        self.default.map_or(16, |scheme| scheme.bits)
+    }
+
+    /// What a module such as `model.layers.0.mlp.up_proj` takes once packed for the CPU, where codes
+    /// have 4 or 8 bits.
+    pub fn bytes(&self, module_path: &str, outputs: usize, inputs: usize) -> u64 {
+        let weights = outputs as u64 * inputs as u64;
+        let Some(Scheme { bits, group, group_bytes }) = self.scheme(unprefixed(module_path)) else {
+            return weights * 2;
+        };
+        let group = match inputs.is_multiple_of(group) {
+            true => group,
+            false if self.halves_group => group / 2,
+            false => return weights * 2,
+        };
+        weights / 2 * u64::from(bits.div_ceil(4)) + weights / group as u64 * group_bytes
+    }
+
+    fn scheme(&self, path: &str) -> Option<Scheme> {
+        let covers = |scope: &String| {
+            let mut names = path.split('.');
+            let mut wanted = unprefixed(scope).split('.');
+            wanted.all(|wanted| names.next().is_some_and(|name| wanted == "*" || wanted == name))
+        };
+        let default = || self.default.filter(|_| !self.float_scopes.iter().any(covers));
+        self.modules.get(path).copied().unwrap_or_else(default)
     }
 }
 
-impl Affine {
-    fn read(section: &Settings) -> Result<Self, ModelError> {
-        let mode = section.get("mode")?.unwrap_or("affine");
-        let bits = section.get("bits")?.unwrap_or(4);
-        let group = section.get("group_size")?.unwrap_or(64);
-        let refused = match (mode, bits, group) {
-            ("affine", 4 | 8, 32 | 64 | 128) => return Ok(Self { bits, group }),
-            ("affine", 4 | 8, _) => format!("quantization in groups of {group}"),
-            ("affine", ..) => format!("{bits}-bit quantization"),
-            _ => format!("`{mode}` quantization"),
+/// Multimodal checkpoints nest the text model in several ways.
+fn unprefixed(path: &str) -> &str {
+    let inner = ["model.", "language_model."].iter().find_map(|prefix| path.strip_prefix(prefix));
+    inner.map_or(path, unprefixed)
+}
+
+impl Scheme {
+    fn read(section: &Settings, default_mode: &str) -> Result<Self, ModelError> {
+        let mode = section.get("mode")?.unwrap_or(default_mode);
+        let microscaled = MICROSCALED.iter().find(|known| known.0 == mode);
+        let &(_, usual_bits, usual_group) = microscaled.unwrap_or(&("affine", 4, 64));
+        let bits = section.get("bits")?.unwrap_or(usual_bits);
+        let group = section.get("group_size")?.unwrap_or(usual_group);
+        let refused = match microscaled {
+            Some(_) if (bits, group) == (usual_bits, usual_group) => {
+                return Ok(Self { bits, group, group_bytes: 1 });
+            }
+            Some(_) => format!("{bits}-bit `{mode}` quantization in groups of {group}"),
+            None if mode != "affine" => format!("`{mode}` quantization"),
+            None if !AFFINE_BITS.contains(&bits) => format!("{bits}-bit quantization"),
+            None if !AFFINE_GROUPS.contains(&group) => format!("quantization in groups of {group}"),
+            None => return Ok(Self { bits, group, group_bytes: 4 }),
         };
         Err(section.unsupported(refused))
     }

@@ -1,5 +1,7 @@
 //! A folder's safetensors files, mapped, with lookups that check names, types and shapes.
 
+mod weight;
+
 use std::{
     collections::HashMap,
     fs::File,
@@ -10,16 +12,18 @@ use std::{
     sync::Arc,
 };
 
-use kernels::{Float, Floats, Format, Source, Stored};
-use memmap2::{Mmap, UncheckedAdvice};
-use prompt::{Affine, ModelError, Quantization};
+use kernels::{Float, Floats};
+use memmap2::Mmap;
+use prompt::{ModelError, Quantization};
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
+pub use weight::Weight;
 
 pub struct Checkpoint {
     folder: PathBuf,
     shards: Vec<Arc<Shard>>,
     tensors: HashMap<String, Tensor>,
-    quantization: Option<Quantization>,
+    /// Whether config.json says so. The tensors themselves tell how.
+    is_quantized: bool,
 }
 
 struct Shard {
@@ -35,12 +39,6 @@ pub struct Tensor {
     range: Range<usize>,
     dtype: Dtype,
     pub shape: Vec<usize>,
-}
-
-/// An `[outputs, inputs]` matrix as it is stored.
-pub enum Weight {
-    Float { kind: Float, values: Tensor },
-    Affine { affine: Affine, kind: Float, codes: Tensor, scales: Tensor, biases: Tensor },
 }
 
 impl Checkpoint {
@@ -76,45 +74,37 @@ impl Checkpoint {
             }
             shards.push(shard);
         }
-        Ok(Self { folder: folder.to_owned(), shards, tensors, quantization })
+        Ok(Self {
+            folder: folder.to_owned(),
+            shards,
+            tensors,
+            is_quantized: quantization.is_some(),
+        })
     }
 
     pub fn folder(&self) -> &Path {
         &self.folder
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.tensors.contains_key(name)
+    }
+
+    pub fn shape(&self, name: &str) -> Option<&[usize]> {
+        self.tensors.get(name).map(|tensor| &tensor.shape[..])
+    }
+
     pub fn vector(&self, name: &str, len: usize) -> Result<Vec<f32>, ModelError> {
-        let (kind, tensor) = self.floats(name, &[len])?;
+        self.values(name, &[len])
+    }
+
+    /// A small float tensor, in row-major order.
+    pub fn values(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>, ModelError> {
+        let (kind, tensor) = self.floats(name, shape)?;
         Ok(Floats { kind, bytes: tensor.bytes() }.to_vec())
     }
 
-    pub fn weight(
-        &self,
-        module: &str,
-        outputs: usize,
-        inputs: usize,
-    ) -> Result<Weight, ModelError> {
-        let [weight, scales, biases] =
-            ["weight", "scales", "biases"].map(|part| format!("{module}.{part}"));
-        let affine = self.quantization.as_ref().and_then(|quantization| quantization.of(module));
-        let Some(affine) = affine.filter(|_| self.tensors.contains_key(&scales)) else {
-            let (kind, values) = self.floats(&weight, &[outputs, inputs])?;
-            return Ok(Weight::Float { kind, values });
-        };
-        let codes = self.tensor(&weight, &[outputs, inputs * usize::from(affine.bits) / 32])?;
-        let groups = [outputs, inputs / affine.group];
-        let ((kind, scales), (bias_kind, biases)) =
-            (self.floats(&scales, &groups)?, self.floats(&biases, &groups)?);
-        if codes.dtype != Dtype::U32 || kind != bias_kind || !inputs.is_multiple_of(affine.group) {
-            return Err(ModelError::damaged(
-                &codes.shard.path,
-                format!("{module} is not in MLX's affine format"),
-            ));
-        }
-        Ok(Weight::Affine { affine, kind, codes, scales, biases })
-    }
-
-    fn floats(&self, name: &str, shape: &[usize]) -> Result<(Float, Tensor), ModelError> {
+    pub fn floats(&self, name: &str, shape: &[usize]) -> Result<(Float, Tensor), ModelError> {
         let tensor = self.tensor(name, shape)?;
         let kind = match tensor.dtype {
             Dtype::BF16 => Float::Bf16,
@@ -130,10 +120,14 @@ impl Checkpoint {
         Ok((kind, tensor))
     }
 
-    fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor, ModelError> {
+    fn find(&self, name: &str) -> Result<&Tensor, ModelError> {
         let missing =
             || ModelError::damaged(&self.folder, format!("its weights have no tensor {name}"));
-        let tensor = self.tensors.get(name).ok_or_else(missing)?;
+        self.tensors.get(name).ok_or_else(missing)
+    }
+
+    fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor, ModelError> {
+        let tensor = self.find(name)?;
         if tensor.shape != shape {
             let cause = format!(
                 "{name} has the shape {:?}, and config.json implies {shape:?}",
@@ -173,51 +167,5 @@ impl Shard {
 impl Tensor {
     pub fn bytes(&self) -> &[u8] {
         &self.shard.map[self.range.clone()]
-    }
-}
-
-impl Weight {
-    pub fn format(&self) -> Format {
-        match *self {
-            Self::Float { kind, .. } => Format::Float(kind),
-            Self::Affine { affine, kind, .. } => {
-                Format::Affine { bits: affine.bits, group: affine.group, scales: kind }
-            }
-        }
-    }
-
-    pub fn source(&self) -> Source<'_> {
-        match self {
-            Self::Float { kind, values } => {
-                let stored = Stored::Float(Floats { kind: *kind, bytes: values.bytes() });
-                Source { rows: values.shape[0], inputs: values.shape[1], stored }
-            }
-            Self::Affine { affine: Affine { bits, group }, kind, codes, scales, biases } => {
-                let (rows, inputs) = (scales.shape[0], scales.shape[1] * group);
-                let [scales, biases] =
-                    [scales, biases].map(|tensor| Floats { kind: *kind, bytes: tensor.bytes() });
-                let stored = Stored::Affine {
-                    bits: *bits,
-                    group: *group,
-                    codes: codes.bytes(),
-                    scales,
-                    biases,
-                };
-                Source { rows, inputs, stored }
-            }
-        }
-    }
-
-    /// Takes its pages out of this process's memory once they are copied, so that the weights are held once.
-    pub fn release(&self) {
-        let (Self::Float { values: bulk, .. } | Self::Affine { codes: bulk, .. }) = self;
-        // SAFETY: the map is read-only, so its pages come back from the file unchanged.
-        let _ = unsafe {
-            bulk.shard.map.unchecked_advise_range(
-                UncheckedAdvice::DontNeed,
-                bulk.range.start,
-                bulk.range.len(),
-            )
-        };
     }
 }

@@ -2,27 +2,58 @@
 
 use std::ops::Range;
 
-use bytemuck::{Pod, Zeroable, cast, cast_slice_mut};
+use bytemuck::{Pod, Zeroable, cast, cast_slice, cast_slice_mut};
 
-use super::layout::{BLOCK, Float, Format, Layout};
+use super::{
+    layout::{Float, Format, Layout},
+    micro::{E2M1_OFFSET, Micro},
+};
 use crate::{
     Norm,
     simd::{LANES, Simd, math},
 };
 
-/// 32 inputs of one token, as signed bytes.
-#[derive(Clone, Copy, Pod, Zeroable)]
+/// A little under `i16::MAX`, so that rounding cannot take a step past it.
+const MOST_UNITS: f32 = 32_000.0;
+
+/// Those inputs of one token whose products are summed in integers, as signed bytes.
+#[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Block {
-    pub fours: [i32; BLOCK / 4],
-    pub scale: f32,
-    /// The sum of the inputs from the start of the weights' group to the end of this block,
-    /// which is what the group's bias is multiplied by.
-    pub running_sum: f32,
+pub struct Run<const FOURS: usize> {
+    pub fours: [i32; FOURS],
+    /// What a byte counts in the token's units: a float, or where sums are two `i16` (see
+    /// [`Simd::dot4_small`]) an `i16` for each, so that one instruction widens, scales and adds them.
+    pub steps: i32,
+    /// For affine weights, the sum of the inputs from the start of the group to the end of this run, which
+    /// the group's bias is multiplied by. For E2M1, what cancels the table's offset.
+    pub offset: f32,
 }
 
-/// Tokens are multiplied several at a time. Within a tile they are interleaved, block by block for
-/// affine weights and pair by pair for floats.
+// SAFETY: it is `repr(C)` and all its fields are four bytes of any value.
+unsafe impl<const FOURS: usize> Zeroable for Run<FOURS> {}
+// SAFETY: as above.
+unsafe impl<const FOURS: usize> Pod for Run<FOURS> {}
+
+/// The inputs in a [`Run`], or 0 if the format takes floats. No more than 32 share a step.
+pub fn run_inputs<S: Simd>(format: Format) -> usize {
+    match format {
+        Format::Float(_) | Format::Micro(Micro::Mxfp8) => 0,
+        Format::Affine { bits: 4, group, .. } if S::NARROW_PAIRS && group.is_multiple_of(64) => 64,
+        Format::Affine { .. } => 32,
+        Format::Micro(micro) => micro.group(),
+    }
+}
+
+/// A quantized tile: each token's unit, then the runs.
+#[inline(always)]
+pub fn split<const FOURS: usize, const T: usize>(tile: &[u32]) -> (&[f32], &[[Run<FOURS>; T]]) {
+    let (units, runs) = tile.split_at(T);
+    let whole = runs.len() - runs.len() % (FOURS + 2);
+    (cast_slice(units), cast_slice(&runs[..whole]).as_chunks().0)
+}
+
+/// Tokens are multiplied several at a time. Within a tile they are interleaved, run by run or, as
+/// floats, pair by pair.
 pub fn tile_capacity<S: Simd>() -> usize {
     if S::ROOMY { 8 } else { 4 }
 }
@@ -40,10 +71,11 @@ pub fn tiles<S: Simd>(tokens: usize) -> Vec<Range<usize>> {
     std::iter::from_fn(next).collect()
 }
 
+/// Enough for every instruction set.
 pub fn words_per_token(layout: &Layout) -> usize {
     match layout.format {
-        Format::Float(_) => layout.inputs,
-        Format::Affine { .. } => layout.inputs / BLOCK * size_of::<Block>() / size_of::<u32>(),
+        Format::Float(_) | Format::Micro(Micro::Mxfp8) => layout.inputs,
+        _ => 2 + layout.inputs / LANES * size_of::<Run<4>>() / size_of::<u32>(),
     }
 }
 
@@ -57,71 +89,155 @@ pub fn prepare<S: Simd>(
     tile: &mut [u32],
 ) {
     let tokens = x.len() / layout.inputs;
-    for (token, row) in x.chunks_exact(layout.inputs).enumerate() {
-        let row = row.as_chunks::<LANES>().0;
-        let mut gain = None;
+    for (index, row) in x.chunks_exact(layout.inputs).enumerate() {
+        let values = row.as_chunks::<LANES>().0;
+        let mut token = Token { values, gains: None, factor: 1.0, index, tokens };
         if let Some(Norm { weight, eps }) = norm {
-            let mean_square = math::sum_of_squares(s, row) / layout.inputs as f32;
-            gain = Some((weight.as_chunks::<LANES>().0, s.splat(1.0 / (mean_square + eps).sqrt())));
+            let mean_square = math::sum_of_squares(s, values) / layout.inputs as f32;
+            token.gains = Some(weight.as_chunks().0);
+            token.factor = 1.0 / (mean_square + eps).sqrt();
         }
-        let (mut running_sum, mut in_group) = (0.0, 0);
-        for (index, &(mut values)) in row.as_chunks::<2>().0.iter().enumerate() {
-            if let Some((weight, factor)) = gain {
-                for half in 0..2 {
-                    let normed = s.mul(s.load(&values[half]), factor);
-                    values[half] = s.lanes(s.mul(normed, s.load(&weight[2 * index + half])));
-                }
-            }
-            match layout.format {
-                Format::Float(float) => {
-                    let pairs: &mut [[f32; 2]] = cast_slice_mut(tile);
-                    for (at, &pair) in values.as_flattened().as_chunks::<2>().0.iter().enumerate() {
-                        let operand =
-                            if float == Float::Bf16 { s.bf16_operand(pair) } else { pair };
-                        pairs[(index * BLOCK / 2 + at) * tokens + token] = operand;
-                    }
-                }
-                Format::Affine { bits, group, .. } => {
-                    if in_group == group {
-                        (running_sum, in_group) = (0.0, 0);
-                    }
-                    let block = quantize(s, &values, S::NARROW_PAIRS && bits == 8, running_sum);
-                    (running_sum, in_group) = (block.running_sum, in_group + BLOCK);
-                    cast_slice_mut(tile)[index * tokens + token] = block;
-                }
-            }
+        match run_inputs::<S>(layout.format) {
+            0 => token.write_floats(s, layout.format, cast_slice_mut(tile)),
+            16 => token.write_runs::<S, 4>(s, layout.format, tile),
+            32 => token.write_runs::<S, 8>(s, layout.format, tile),
+            _ => token.write_runs::<S, 16>(s, layout.format, tile),
         }
     }
 }
 
+/// The `index`th of a tile's `tokens`. Its inputs are `values × gains × factor`.
+struct Token<'a> {
+    values: &'a [[f32; LANES]],
+    gains: Option<&'a [[f32; LANES]]>,
+    factor: f32,
+    index: usize,
+    tokens: usize,
+}
+
+impl Token<'_> {
+    /// Without the factor.
+    #[inline(always)]
+    fn vector<S: Simd>(&self, s: S, at: usize) -> S::F {
+        match self.gains {
+            Some(gains) => s.mul(s.load(&self.values[at]), s.load(&gains[at])),
+            None => s.load(&self.values[at]),
+        }
+    }
+
+    #[inline(always)]
+    fn write_floats<S: Simd>(&self, s: S, format: Format, pairs: &mut [[f32; 2]]) {
+        for vector in 0..self.values.len() {
+            let values = s.lanes(s.mul(self.vector(s, vector), s.splat(self.factor)));
+            for (at, &pair) in values.as_chunks::<2>().0.iter().enumerate() {
+                pairs[(vector * LANES / 2 + at) * self.tokens + self.index] =
+                    if format == Format::Float(Float::Bf16) { s.bf16_operand(pair) } else { pair };
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn write_runs<S: Simd, const FOURS: usize>(&self, s: S, format: Format, tile: &mut [u32]) {
+        let vectors = FOURS / 4;
+        let (top, group, offset_factor) = match format {
+            Format::Affine { bits, group, .. } => (u8::MAX >> (8 - bits), group, 1.0),
+            _ => (2 * E2M1_OFFSET, 4 * FOURS, -f32::from(E2M1_OFFSET)),
+        };
+        let in_halves = S::NARROW_PAIRS && top < 128;
+        // What a half's bytes of one sign may add up to, before each is rounded up by as much as ½.
+        let most_sum = (i16::MAX / i16::from(top)) as f32 - FOURS as f32;
+        let mut most = s.zero_int();
+        for at in 0..self.values.len() {
+            most = s.max_int(most, math::sizes(s, self.vector(s, at)));
+        }
+        let largest_step =
+            math::largest_size(s, most) * (2.0 * FOURS as f32 / most_sum).max(1.0 / 127.0);
+        // A NaN among the inputs ends up here, and so in every output.
+        let unit = largest_step / MOST_UNITS;
+        tile[self.index] = cast(unit * self.factor);
+        let per_unit = s.splat(math::per_step(unit));
+
+        let (mut offset, mut in_group) = (0.0, 0);
+        for run in 0..self.values.len() / vectors {
+            let mut values = [s.zero(); 4];
+            for at in 0..vectors {
+                values[at] = s.mul(self.vector(s, run * vectors + at), per_unit);
+            }
+            let values = &values[..vectors];
+            let (steps, stored) = if in_halves {
+                let [first, last] = steps_of_halves(s, values, most_sum);
+                (cast([[first, first, last, last].map(f32::from); 4]), cast([first, last]))
+            } else {
+                let step = step(s, values);
+                (s.splat(step), cast(step))
+            };
+            let per_step = s.div(s.splat(1.0), steps);
+            let (mut bytes, mut sums) = ([[0i8; LANES]; 4], s.zero_int());
+            for at in 0..vectors {
+                let rounded = s.round(s.mul(values[at], per_step));
+                sums = s.add_int(sums, rounded);
+                let wide = s.int_lanes(rounded);
+                for i in 0..LANES {
+                    bytes[at][i] = wide[i] as i8;
+                }
+            }
+            if in_group == group {
+                (offset, in_group) = (0.0, 0);
+            }
+            // Summing the rounded values makes the bias cancel the codes' offset exactly.
+            offset += offset_factor * math::total(s, s.mul(s.to_float(sums), steps));
+            in_group += 4 * FOURS;
+            let place = self.tokens + (run * self.tokens + self.index) * (FOURS + 2);
+            let out: &mut Run<FOURS> = &mut cast_slice_mut(&mut tile[place..][..FOURS + 2])[0];
+            out.fours.copy_from_slice(&cast::<_, [i32; 16]>(bytes)[..FOURS]);
+            (out.steps, out.offset) = (stored, offset);
+        }
+    }
+}
+
+/// The finest step for a run whose sums have 32 bits.
 #[inline(always)]
-fn quantize<S: Simd>(
-    s: S,
-    values: &[[f32; LANES]; 2],
-    bound_pairs: bool,
-    sum_before: f32,
-) -> Block {
-    let mut pairs = [0.0; LANES];
-    if bound_pairs {
-        // It makes the steps about a fifth coarser, and the product half as fast again.
-        for i in 0..LANES {
-            pairs[i] = values.as_flattened()[2 * i] + values.as_flattened()[2 * i + 1];
+fn step<S: Simd>(s: S, values: &[S::F]) -> f32 {
+    let mut most = s.splat_int(cast(1.0f32));
+    for &vector in values {
+        most = s.max_int(most, math::sizes(s, vector));
+        if S::NARROW_PAIRS {
+            // It makes the steps about a fifth coarser, and the product half as fast again.
+            let lanes = s.lanes(vector);
+            let mut swapped = lanes;
+            for i in 0..LANES {
+                swapped[i] = lanes[i ^ 1];
+            }
+            most = s.max_int(most, math::sizes(s, s.add(vector, s.load(&swapped))));
         }
     }
-    let scale = math::magnitude(s, &[values[0], values[1], pairs]) / f32::from(i8::MAX);
-    let per_step = s.splat(math::per_step(scale));
-    let rounded = [
-        s.round(s.mul(s.load(&values[0]), per_step)),
-        s.round(s.mul(s.load(&values[1]), per_step)),
-    ];
-    let mut codes = [[0i8; LANES]; 2];
-    for half in 0..2 {
-        let wide = s.int_lanes(rounded[half]);
-        for i in 0..LANES {
-            codes[half][i] = wide[i] as i8;
+    math::largest_size(s, most) / 127.0
+}
+
+/// The finest whole steps for the two sums of 16 bits. Only inputs that are nearly all alike come up
+/// against `most_sum`.
+#[inline(always)]
+fn steps_of_halves<S: Simd>(s: S, values: &[S::F], most_sum: f32) -> [i16; 2] {
+    let (mut most, mut sizes, mut sums) = (s.zero(), s.zero(), s.zero());
+    for &vector in values {
+        let size = cast(math::sizes(s, vector));
+        (most, sizes, sums) = (s.max(most, size), s.add(sizes, size), s.add(sums, vector));
+    }
+    let most = of_halves(s.lanes(most), |a, b| if a > b { a } else { b });
+    let [sizes, sums] = [sizes, sums].map(|lanes| of_halves(s.lanes(lanes), |a, b| a + b));
+    [0, 1].map(|half| {
+        let of_one_sign = (sizes[half] + sums[half].abs()) / 2.0;
+        ((most[half] * (1.0 / 127.0)).max(of_one_sign * (1.0 / most_sum)) + 1.0) as i16
+    })
+}
+
+/// Combines the first two lanes of every four, and the last two.
+#[inline(always)]
+fn of_halves(mut lanes: [f32; LANES], combine: impl Fn(f32, f32) -> f32) -> [f32; 2] {
+    for distance in [8, 4] {
+        for i in 0..distance {
+            lanes[i] = combine(lanes[i], lanes[i + distance]);
         }
     }
-    // Summing the rounded values makes the bias cancel the codes' offset exactly.
-    let sum = s.int_lanes(s.add_int(rounded[0], rounded[1])).into_iter().fold(0, i32::wrapping_add);
-    Block { fours: cast(codes), scale, running_sum: sum_before + scale * sum as f32 }
+    [combine(lanes[0], lanes[1]), combine(lanes[2], lanes[3])]
 }

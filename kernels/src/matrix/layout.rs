@@ -8,13 +8,16 @@
 //!   have the first input's 16, then the second's.
 //! - Affine: for each group, 16 scales, 16 biases, then vectors of codes. A lane of a vector has four
 //!   bytes: four inputs at 8 bits, or eight at 4 bits, the first four in the low nibbles.
+//! - Microscaled: 16 float factors, then for each group 16 scale bytes and the codes. At 4 bits those lie
+//!   as affine ones do, and at 8 bits each input has 16 bytes.
 
 use half::{bf16, f16};
 
+use super::micro::Micro;
 use crate::simd::LANES;
 
 pub const PANELS: usize = 2;
-/// Inputs that share an activation scale.
+/// What every number of inputs is a multiple of.
 pub const BLOCK: usize = 32;
 pub const VECTOR_BYTES: usize = 64;
 
@@ -62,6 +65,7 @@ pub enum Format {
         group: usize,
         scales: Float,
     },
+    Micro(Micro),
 }
 
 impl Format {
@@ -86,7 +90,17 @@ impl Format {
                 group: group.min(g),
                 scales: scales.holding_both(s),
             },
+            _ if self == other => self,
             _ => Self::Float(Float::F32),
+        }
+    }
+
+    /// None for floats.
+    pub(super) fn groups(self) -> Option<Groups> {
+        match self {
+            Self::Float(_) => None,
+            Self::Affine { bits, group, scales } => Some(Groups::affine(bits, group, scales)),
+            Self::Micro(micro) => Some(Groups::micro(micro)),
         }
     }
 }
@@ -104,7 +118,7 @@ pub struct Layout {
 impl Layout {
     pub const INPUT_MULTIPLE: usize = BLOCK;
     /// Changes whenever the same weights would pack to other bytes.
-    pub const VERSION: u32 = 2;
+    pub const VERSION: u32 = 3;
 
     /// A multiple of 64.
     pub fn bytes(&self) -> usize {
@@ -118,9 +132,10 @@ impl Layout {
     pub(super) fn panel_bytes(&self) -> usize {
         match self.format {
             Format::Float(float) => LANES * self.inputs * float.size(),
-            Format::Affine { bits, group, scales } => {
-                self.inputs / group * group_bytes(bits, group, scales)
-            }
+            quantized => quantized.groups().map_or(0, |groups| {
+                (groups.start + self.inputs / groups.inputs * groups.bytes)
+                    .next_multiple_of(VECTOR_BYTES)
+            }),
         }
     }
 
@@ -134,12 +149,32 @@ impl Layout {
     }
 }
 
-pub fn header_bytes(scales: Float) -> usize {
-    2 * LANES * scales.size()
+/// The groups of a quantized panel.
+#[derive(Clone, Copy)]
+pub struct Groups {
+    /// Where the first one is.
+    pub start: usize,
+    pub inputs: usize,
+    /// The size of the scales and any biases, which come before the codes.
+    pub header: usize,
+    pub bytes: usize,
 }
 
-pub fn group_bytes(bits: u8, group: usize, scales: Float) -> usize {
-    header_bytes(scales) + LANES * group * usize::from(bits) / 8
+impl Groups {
+    #[inline(always)]
+    pub fn affine(bits: u8, inputs: usize, scales: Float) -> Self {
+        Self::new(0, 2 * LANES * scales.size(), bits, inputs)
+    }
+
+    #[inline(always)]
+    pub fn micro(micro: Micro) -> Self {
+        Self::new(LANES * size_of::<f32>(), LANES, micro.bits(), micro.group())
+    }
+
+    #[inline(always)]
+    fn new(start: usize, header: usize, bits: u8, inputs: usize) -> Self {
+        Self { start, inputs, header, bytes: header + LANES * inputs * usize::from(bits) / 8 }
+    }
 }
 
 /// Where in a panel the float weight of `lane` for `input` is.

@@ -3,10 +3,14 @@
 mod activations;
 mod layout;
 mod linear;
+mod micro;
 mod pack;
+mod quantize;
 mod source;
 mod tile;
 
 pub use layout::{Float, Format, Layout};
 pub use linear::Linear;
-pub use source::{Floats, Quantized, Source, Stored};
+pub use micro::Micro;
+pub use quantize::Quantized;
+pub use source::{Floats, Source, Stored};

@@ -1,15 +1,11 @@
 //! Rows into the packed layout, and back out of it.
 
 use super::{
-    layout::{
-        Format, Layout, float_offset, group_bytes, header_bytes, header_offsets, word_offset,
-    },
+    layout::{Float, Format, Layout, float_offset, header_offsets, word_offset},
+    micro::Micro,
     source::{Row, Source},
 };
-use crate::{
-    Cpu,
-    simd::{LANES, Simd, dispatch, vectorized},
-};
+use crate::{Cpu, simd::LANES};
 
 impl Cpu {
     /// Packs the rows of `sources`, one after another, into `packed`, which must be zeroed.
@@ -20,8 +16,10 @@ impl Cpu {
         self.pool.for_chunks(packed, layout.panel_bytes(), |index, panel| {
             let mut row = Row::new(layout.inputs, layout.format);
             for lane in 0..LANES {
-                if let Some((source, at)) = layout.row_at(index, lane).and_then(|at| locate(sources, at)) {
-                    dispatch!(isa, s => vectorized!(s, source.read_row(s, at, layout.format, &mut row)));
+                if let Some((source, at)) =
+                    layout.row_at(index, lane).and_then(|at| locate(sources, at))
+                {
+                    source.read_row(isa, at, layout.format, &mut row);
                     write_row(layout.format, &row, lane, panel);
                 }
             }
@@ -40,31 +38,44 @@ fn locate<'a, 'b>(sources: &'a [Source<'b>], mut row: usize) -> Option<(&'a Sour
 }
 
 fn write_row(format: Format, row: &Row, lane: usize, panel: &mut [u8]) {
-    match format {
-        Format::Float(float) => {
-            for (input, &value) in row.values.iter().enumerate() {
-                float.write(value, &mut panel[float_offset(float, lane, input)..]);
-            }
+    if let Format::Float(float) = format {
+        for (input, &value) in row.values.iter().enumerate() {
+            float.write(value, &mut panel[float_offset(float, lane, input)..]);
         }
-        Format::Affine { bits, group, scales } => {
-            let groups = panel
-                .chunks_exact_mut(group_bytes(bits, group, scales))
-                .zip(row.codes.chunks_exact(group));
-            for (index, (packed, codes)) in groups.enumerate() {
-                let (header, words) = packed.split_at_mut(header_bytes(scales));
-                let [scale_at, bias_at] = header_offsets(scales, lane);
-                scales.write(row.scales[index], &mut header[scale_at..]);
-                scales.write(row.biases[index], &mut header[bias_at..]);
-                let fours = codes.as_chunks::<4>().0;
-                if bits == 8 {
-                    for (word, four) in fours.iter().enumerate() {
-                        words[word_offset(lane, word)..][..4].copy_from_slice(four);
-                    }
-                } else {
-                    for (word, &[low, high]) in fours.as_chunks::<2>().0.iter().enumerate() {
-                        let both = u32::from_le_bytes(low) | u32::from_le_bytes(high) << 4;
-                        words[word_offset(lane, word)..][..4].copy_from_slice(&both.to_le_bytes());
-                    }
+    }
+    let Some(groups) = format.groups() else { return };
+    let (factors, panel) = panel.split_at_mut(groups.start);
+    if let Format::Micro(_) = format {
+        Float::F32.write(row.factor, &mut factors[lane * size_of::<f32>()..]);
+    }
+    let packed = panel.chunks_exact_mut(groups.bytes);
+    for (index, (packed, codes)) in packed.zip(row.codes.chunks_exact(groups.inputs)).enumerate() {
+        let (header, words) = packed.split_at_mut(groups.header);
+        if let Format::Affine { scales, .. } = format {
+            let [scale_at, bias_at] = header_offsets(scales, lane);
+            scales.write(row.scales[index], &mut header[scale_at..]);
+            scales.write(row.biases[index], &mut header[bias_at..]);
+        } else {
+            header[lane] = row.scale_codes[index];
+        }
+        let fours = codes.as_chunks::<4>().0;
+        match format {
+            Format::Micro(Micro::Mxfp8) => {
+                words[lane..]
+                    .iter_mut()
+                    .step_by(LANES)
+                    .zip(codes)
+                    .for_each(|(to, code)| *to = *code);
+            }
+            Format::Affine { bits: 8, .. } => {
+                for (word, four) in fours.iter().enumerate() {
+                    words[word_offset(lane, word)..][..4].copy_from_slice(four);
+                }
+            }
+            _ => {
+                for (word, &[low, high]) in fours.as_chunks::<2>().0.iter().enumerate() {
+                    let both = u32::from_le_bytes(low) | u32::from_le_bytes(high) << 4;
+                    words[word_offset(lane, word)..][..4].copy_from_slice(&both.to_le_bytes());
                 }
             }
         }
@@ -76,29 +87,29 @@ impl Layout {
     pub fn unpack_row(&self, packed: &[u8], row: usize, values: &mut [f32]) {
         let panel = &packed[row / LANES * self.panel_bytes()..][..self.panel_bytes()];
         let lane = row % LANES;
-        match self.format {
-            Format::Float(float) => {
-                for (input, value) in values.iter_mut().enumerate() {
-                    *value = float.read(&panel[float_offset(float, lane, input)..]);
-                }
+        if let Format::Float(float) = self.format {
+            for (input, value) in values.iter_mut().enumerate() {
+                *value = float.read(&panel[float_offset(float, lane, input)..]);
             }
-            Format::Affine { bits, group, scales } => {
-                let groups = panel.chunks_exact(group_bytes(bits, group, scales));
-                for (packed, values) in groups.zip(values.chunks_exact_mut(group)) {
-                    let (header, words) = packed.split_at(header_bytes(scales));
-                    let [scale, bias] =
-                        header_offsets(scales, lane).map(|at| scales.read(&header[at..]));
-                    for (input, value) in values.iter_mut().enumerate() {
-                        let code = match bits {
-                            8 => words[word_offset(lane, input / 4) + input % 4],
-                            _ => {
-                                (words[word_offset(lane, input / 8) + input % 4] >> (input & 4))
-                                    & 15
-                            }
-                        };
-                        *value = scale * f32::from(code) + bias;
-                    }
-                }
+        }
+        let Some(groups) = self.format.groups() else { return };
+        let packed = panel[groups.start..].chunks_exact(groups.bytes);
+        for (packed, values) in packed.zip(values.chunks_exact_mut(groups.inputs)) {
+            let (header, words) = packed.split_at(groups.header);
+            let code = |input: usize| match self.format {
+                Format::Micro(Micro::Mxfp8) => words[input * LANES + lane],
+                Format::Affine { bits: 8, .. } => words[word_offset(lane, input / 4) + input % 4],
+                _ => (words[word_offset(lane, input / 8) + input % 4] >> (input & 4)) & 15,
+            };
+            let values = values.iter_mut().enumerate();
+            if let Format::Affine { scales, .. } = self.format {
+                let [scale, bias] =
+                    header_offsets(scales, lane).map(|at| scales.read(&header[at..]));
+                values.for_each(|(input, value)| *value = scale * f32::from(code(input)) + bias);
+            } else if let Format::Micro(micro) = self.format {
+                let factor = Float::F32.read(&panel[lane * size_of::<f32>()..]);
+                let scale = factor * micro.scale(header[lane]);
+                values.for_each(|(input, value)| *value = scale * micro.value(code(input)));
             }
         }
     }

@@ -1,12 +1,13 @@
 //! Weights as checkpoints store them, read a row at a time into any format.
 
-use half::bf16;
+use std::borrow::Cow;
 
-use super::layout::{Float, Format};
-use crate::{
-    Cpu,
-    simd::{LANES, Simd, dispatch, math, vectorized},
+use super::{
+    layout::{Float, Format},
+    micro::Micro,
+    quantize,
 };
+use crate::simd::{Isa, Simd, dispatch, vectorized};
 
 /// Little-endian floats, at any alignment.
 #[derive(Clone, Copy)]
@@ -39,11 +40,11 @@ impl Floats<'_> {
     }
 }
 
-/// A row-major matrix.
+/// A row-major matrix. A row of codes is a little-endian stream of bits.
 #[derive(Clone, Copy)]
 pub enum Stored<'a> {
     Float(Floats<'a>),
-    /// MLX's affine format, in which the first of two 4-bit codes is a byte's low nibble.
+    /// MLX's affine format, with 1 to 8 `bits`.
     Affine {
         bits: u8,
         group: usize,
@@ -51,140 +52,137 @@ pub enum Stored<'a> {
         scales: Floats<'a>,
         biases: Floats<'a>,
     },
+    /// A weight is `factor × scale × code`.
+    Micro {
+        micro: Micro,
+        codes: &'a [u8],
+        scales: &'a [u8],
+        factor: f32,
+    },
 }
 
 #[derive(Clone, Copy)]
 pub struct Source<'a> {
     pub rows: usize,
     pub inputs: usize,
+    /// How many stored rows lie from one of these to the next.
+    pub step: usize,
     pub stored: Stored<'a>,
 }
 
-/// One row: `values` in a float format, and the rest, one code to a byte, in an affine one.
+/// One row, with one code to a byte. Each format uses some of the fields.
 pub(super) struct Row {
     pub values: Vec<f32>,
     pub codes: Vec<u8>,
     pub scales: Vec<f32>,
     pub biases: Vec<f32>,
+    pub scale_codes: Vec<u8>,
+    pub factor: f32,
 }
 
 impl Row {
     pub fn new(inputs: usize, format: Format) -> Self {
-        let groups = if let Format::Affine { group, .. } = format { inputs / group } else { 0 };
+        let groups = format.groups().map_or(0, |groups| inputs / groups.inputs);
         Self {
             values: vec![0.0; inputs],
             codes: vec![0; inputs],
             scales: vec![0.0; groups],
             biases: vec![0.0; groups],
+            scale_codes: vec![0; groups],
+            factor: 1.0,
         }
     }
 
-    /// Spreads the codes of each group evenly from its least weight to its greatest.
+    /// From the `first` code of `stream` on.
     #[inline(always)]
-    fn quantize<S: Simd>(&mut self, s: S, bits: u8, group: usize) {
-        let top = f32::from(u8::MAX >> (8 - bits));
-        let groups = self.values.chunks_exact(group).zip(self.codes.chunks_exact_mut(group));
-        for (index, (values, codes)) in groups.enumerate() {
-            let values = values.as_chunks::<LANES>().0;
-            let (mut least, mut most) = (s.load(&values[0]), s.load(&values[0]));
-            for vector in values {
-                (least, most) = (s.min(least, s.load(vector)), s.max(most, s.load(vector)));
+    fn read_codes(&mut self, bits: u8, stream: &[u8], first: usize) {
+        let bits = usize::from(bits);
+        let stream = &stream[first * bits / 8..][..self.codes.len() * bits / 8];
+        match bits {
+            8 => self.codes.copy_from_slice(stream),
+            4 => {
+                let pairs = self.codes.as_chunks_mut::<2>().0.iter_mut();
+                pairs.zip(stream).for_each(|(pair, byte)| *pair = [byte & 15, byte >> 4]);
             }
-            let bias = bf16::from_f32(-math::largest(s, s.sub(s.zero(), least))).to_f32();
-            let scale = bf16::from_f32((math::largest(s, most) - bias) / top).to_f32();
-            let divisor = s.splat(if scale == 0.0 { 1.0 } else { scale });
-            for (vector, codes) in values.iter().zip(codes.as_chunks_mut::<LANES>().0) {
-                let steps = s.div(s.sub(s.load(vector), s.splat(bias)), divisor);
-                let rounded = math::round_to_i16(s, s.min(s.max(steps, s.zero()), s.splat(top)));
-                for i in 0..LANES {
-                    codes[i] = rounded[i] as u8;
+            _ => {
+                let eights = self.codes.as_chunks_mut::<8>().0.iter_mut();
+                for (eight, bytes) in eights.zip(stream.chunks_exact(bits)) {
+                    let word = bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
+                    for i in 0..8 {
+                        eight[i] = (word >> (i * bits)) as u8 & u8::MAX >> (8 - bits);
+                    }
                 }
             }
-            // A broken weight must show in the output, and not pass for an ordinary code.
-            self.scales[index] =
-                if math::magnitude(s, values).is_finite() { scale } else { f32::NAN };
-            self.biases[index] = bias;
         }
     }
 }
 
-impl Source<'_> {
+impl<'a> Source<'a> {
+    /// The smallest packed format that holds it without loss.
+    pub fn format(&self) -> Format {
+        match self.stored {
+            Stored::Float(floats) => Format::Float(floats.kind),
+            Stored::Affine { bits, group, scales, .. } => {
+                Format::Affine { bits: bits.next_multiple_of(4), group, scales: scales.kind }
+            }
+            Stored::Micro { micro, .. } => Format::Micro(micro),
+        }
+    }
+
+    /// Its own rows of `bytes`, which are its values, codes, scales or biases.
+    pub fn own_rows(&self, bytes: &'a [u8], row_bytes: usize) -> Cow<'a, [u8]> {
+        if self.step == 1 {
+            return bytes[..self.rows * row_bytes].into();
+        }
+        let rows = bytes.chunks(row_bytes).step_by(self.step).take(self.rows);
+        rows.collect::<Vec<_>>().concat().into()
+    }
+
+    /// Floats may be read into any affine or float format, and the rest into one that holds them.
+    pub(super) fn read_row(&self, isa: Isa, index: usize, format: Format, row: &mut Row) {
+        dispatch!(isa, s => vectorized!(s, self.read_row_with(s, index, format, row)));
+    }
+
     #[inline(always)]
-    pub(super) fn read_row<S: Simd>(&self, s: S, index: usize, format: Format, row: &mut Row) {
-        let first = index * self.inputs;
+    fn read_row_with<S: Simd>(&self, s: S, index: usize, format: Format, row: &mut Row) {
+        let first = index * self.step * self.inputs;
         match self.stored {
             Stored::Float(floats) => {
                 floats.read(first, &mut row.values);
                 if let Format::Affine { bits, group, .. } = format {
-                    row.quantize(s, bits, group);
+                    quantize::row(s, row, bits, group);
                 }
             }
             Stored::Affine { bits, group, codes, scales, biases } => {
-                if bits == 8 {
-                    row.codes.copy_from_slice(&codes[first..][..self.inputs]);
-                } else {
-                    let pairs = row.codes.as_chunks_mut::<2>().0.iter_mut();
-                    pairs
-                        .zip(&codes[first / 2..])
-                        .for_each(|(pair, byte)| *pair = [byte & 15, byte >> 4]);
-                }
+                row.read_codes(bits, codes, first);
                 let at = |floats: Floats<'_>, input: usize| {
                     floats.kind.read(&floats.bytes[(first + input) / group * floats.kind.size()..])
                 };
-                match format {
-                    Format::Affine { group, .. } => {
-                        for i in 0..row.scales.len() {
-                            (row.scales[i], row.biases[i]) =
-                                (at(scales, i * group), at(biases, i * group));
-                        }
+                if let Format::Affine { group, .. } = format {
+                    for i in 0..row.scales.len() {
+                        (row.scales[i], row.biases[i]) =
+                            (at(scales, i * group), at(biases, i * group));
                     }
-                    Format::Float(_) => {
-                        for i in 0..self.inputs {
-                            row.values[i] = at(scales, i) * f32::from(row.codes[i]) + at(biases, i);
-                        }
+                } else {
+                    for i in 0..self.inputs {
+                        row.values[i] = at(scales, i) * f32::from(row.codes[i]) + at(biases, i);
+                    }
+                }
+            }
+            Stored::Micro { micro, codes, scales, factor } => {
+                row.read_codes(micro.bits(), codes, first);
+                let scales = &scales[first / micro.group()..][..self.inputs / micro.group()];
+                // The kernels read NaN's codes as numbers, so the row's factor carries it.
+                row.factor = if micro.has_nan(&row.codes, scales) { f32::NAN } else { factor };
+                if format == Format::Micro(micro) {
+                    row.scale_codes.copy_from_slice(scales);
+                } else {
+                    for i in 0..self.inputs {
+                        let scale = row.factor * micro.scale(scales[i / micro.group()]);
+                        row.values[i] = scale * micro.value(row.codes[i]);
                     }
                 }
             }
         }
-    }
-}
-
-/// A matrix in MLX's affine format, with bfloat16 scales and biases.
-pub struct Quantized {
-    bits: u8,
-    group: usize,
-    codes: Vec<u8>,
-    scales: Vec<bf16>,
-    biases: Vec<bf16>,
-}
-
-impl Quantized {
-    pub fn stored(&self) -> Stored<'_> {
-        let [scales, biases] = [&self.scales, &self.biases]
-            .map(|all| Floats { kind: Float::Bf16, bytes: bytemuck::cast_slice(all) });
-        Stored::Affine { bits: self.bits, group: self.group, codes: &self.codes, scales, biases }
-    }
-}
-
-impl Cpu {
-    /// Gives float weights the values that packing them as [`Format::quantized`] would.
-    pub fn quantize(&self, source: &Source<'_>, bits: u8) -> Quantized {
-        let format = Format::quantized(bits, source.inputs);
-        let mut row = Row::new(source.inputs, format);
-        let group = source.inputs / row.scales.len();
-        let mut out =
-            Quantized { bits, group, codes: Vec::new(), scales: Vec::new(), biases: Vec::new() };
-        for index in 0..source.rows {
-            dispatch!(self.isa, s => vectorized!(s, source.read_row(s, index, format, &mut row)));
-            match bits {
-                8 => out.codes.extend_from_slice(&row.codes),
-                _ => out
-                    .codes
-                    .extend(row.codes.as_chunks::<2>().0.iter().map(|[low, high]| low | high << 4)),
-            }
-            out.scales.extend(row.scales.iter().copied().map(bf16::from_f32));
-            out.biases.extend(row.biases.iter().copied().map(bf16::from_f32));
-        }
-        out
     }
 }

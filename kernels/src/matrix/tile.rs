@@ -6,8 +6,9 @@ use std::array;
 use bytemuck::{cast, cast_slice, pod_read_unaligned};
 
 use super::{
-    activations::Block,
-    layout::{BLOCK, Float, Format, PANELS, VECTOR_BYTES, group_bytes, header_bytes},
+    activations::{self, Run},
+    layout::{Float, Format, Groups, PANELS, VECTOR_BYTES},
+    micro::{self, Micro},
 };
 use crate::simd::{LANES, Simd, unrolled, vectorized};
 
@@ -45,6 +46,17 @@ impl Prefetcher {
             self.offset += self.stride;
         }
     }
+
+    /// Keeps pace with a group's header.
+    #[inline(always)]
+    fn pass<S: Simd, const P: usize>(&mut self, s: S, panels: [&[u8]; P], bytes: usize) {
+        self.advance(s, panels, 1);
+        if bytes > VECTOR_BYTES {
+            self.advance(s, panels, 1);
+        } else {
+            self.offset -= self.stride - self.stride * bytes / VECTOR_BYTES;
+        }
+    }
 }
 
 /// Whether the sums of both panels fit in registers.
@@ -79,26 +91,46 @@ fn products<S: Simd, const P: usize, const T: usize>(
     ahead: Prefetcher,
     sums: &mut [Sums<S, T>; P],
 ) {
+    if format == Format::Float(Float::Bf16) {
+        vectorized!(s, *sums = floats(s, Float::Bf16, panels, cast_slice(x), ahead));
+    } else {
+        plain_products(s.plain(), format, panels, x, ahead, sums);
+    }
+}
+
+#[inline(never)]
+fn plain_products<S: Simd, const P: usize, const T: usize>(
+    s: S,
+    format: Format,
+    panels: [&[u8]; P],
+    x: &[u32],
+    ahead: Prefetcher,
+    sums: &mut [Sums<S, T>; P],
+) {
+    // Each arm is compiled on its own, with what it knows as constants.
     match format {
-        Format::Affine { bits: 4, group, scales } => {
-            vectorized!(
-                s,
-                *sums = affine::<S, 4, P, T>(s, group, scales, panels, cast_slice(x), ahead)
-            )
+        _ if S::NARROW_PAIRS && activations::run_inputs::<S>(format) == 64 => {
+            vectorized!(s, *sums = integers::<S, NIBBLES, 16, P, T>(s, format, panels, x, ahead))
         }
-        Format::Affine { group, scales, .. } => {
-            vectorized!(
-                s,
-                *sums = affine::<S, 8, P, T>(s, group, scales, panels, cast_slice(x), ahead)
-            )
+        Format::Affine { bits: 4, .. } => {
+            vectorized!(s, *sums = integers::<S, NIBBLES, 8, P, T>(s, format, panels, x, ahead))
         }
-        Format::Float(Float::Bf16) => {
-            vectorized!(s, *sums = floats(s, Float::Bf16, panels, cast_slice(x), ahead))
+        Format::Affine { .. } => {
+            vectorized!(s, *sums = integers::<S, BYTES, 8, P, T>(s, format, panels, x, ahead))
+        }
+        Format::Micro(Micro::Mxfp4) => {
+            vectorized!(s, *sums = integers::<S, TABLE, 8, P, T>(s, format, panels, x, ahead))
+        }
+        Format::Micro(Micro::Nvfp4) => {
+            vectorized!(s, *sums = integers::<S, TABLE, 4, P, T>(s, format, panels, x, ahead))
+        }
+        Format::Micro(Micro::Mxfp8) => {
+            vectorized!(s, *sums = small_floats(s, panels, cast_slice(x), ahead))
         }
         Format::Float(Float::F16) => {
             vectorized!(s, *sums = floats(s, Float::F16, panels, cast_slice(x), ahead))
         }
-        Format::Float(Float::F32) => {
+        Format::Float(_) => {
             vectorized!(s, *sums = floats(s, Float::F32, panels, cast_slice(x), ahead))
         }
     }
@@ -142,62 +174,152 @@ fn floats<S: Simd, const P: usize, const T: usize>(
     sums
 }
 
+/// mxfp8, whose weights are widened to floats as they are read.
 #[inline(always)]
-fn affine<S: Simd, const BITS: usize, const P: usize, const T: usize>(
+fn small_floats<S: Simd, const P: usize, const T: usize>(
     s: S,
-    group: usize,
-    float: Float,
     panels: [&[u8]; P],
-    x: &[Block],
+    x: &[[f32; 2]],
     mut ahead: Prefetcher,
 ) -> [Sums<S, T>; P] {
+    let groups = Groups::micro(Micro::Mxfp8);
     let mut sums = [[s.zero(); T]; P];
-    let (mut rest, mut x) = (panels, x.as_chunks::<T>().0);
-    let (blocks, bytes) = (group / BLOCK, group_bytes(BITS as u8, group, float));
-    while !rest[0].is_empty() {
-        let (mut scales, mut biases) = ([s.zero(); P], [s.zero(); P]);
-        let mut codes: [&[[Vector; BITS]]; P] = [&[]; P];
+    let count = (panels[0].len() - groups.start) / groups.bytes;
+    ahead.advance(s, panels, 1);
+    for (group, x) in x.as_chunks::<T>().0.chunks_exact(groups.inputs / 2).take(count).enumerate() {
+        let mut packed: [&[[u8; LANES]]; P] = [&[]; P];
         for p in 0..P {
-            let (packed, later) = rest[p].split_at(bytes);
-            let (header, vectors) = packed.split_at(header_bytes(float));
-            (scales[p], biases[p]) = (widen(s, float, header, 0), widen(s, float, header, 1));
-            (codes[p], rest[p]) = (&vectors.as_chunks().0.as_chunks().0[..blocks], later);
+            packed[p] =
+                panels[p][groups.start + group * groups.bytes..][..groups.bytes].as_chunks().0;
         }
-        ahead.advance(s, panels, 1);
-        if float == Float::F32 {
+        ahead.pass(s, panels, groups.header);
+        let mut dots = [[s.zero(); T]; P];
+        for (four, x) in x.as_chunks::<2>().0.iter().enumerate() {
             ahead.advance(s, panels, 1);
-        }
-        let (inputs, later) = x.split_at(blocks);
-        x = later;
-        for (block, x) in inputs.iter().enumerate() {
-            // The products of codes and inputs are exact.
-            let mut dots = [[s.zero_int(); T]; P];
-            unrolled!(four in BLOCK / 4 => {
-                ahead.advance(s, panels, usize::from(BITS == 8 || four.is_multiple_of(2)));
-                let mut weights = [s.zero_int(); P];
-                for p in 0..P {
-                    weights[p] = cast(codes[p][block][four * BITS / 8]);
-                    if BITS == 4 {
-                        let nibbles = s.shift_right(weights[p], four as i32 % 2 * 4);
-                        weights[p] = s.and(nibbles, s.splat_int(0x0f0f_0f0f));
-                    }
-                }
-                unrolled!(t in T => for p in 0..P {
-                    dots[p][t] = match BITS {
-                        4 => s.dot4_nibbles(dots[p][t], weights[p], x[t].fours[four]),
-                        _ => s.dot4(dots[p][t], weights[p], x[t].fours[four]),
-                    };
-                });
-            });
-            unrolled!(t in T => for p in 0..P {
-                let dot = if BITS == 4 { s.nibble_total(dots[p][t]) } else { dots[p][t] };
-                let scale = s.mul(scales[p], s.splat(x[t].scale));
-                sums[p][t] = s.mul_add(s.to_float(dot), scale, sums[p][t]);
+            unrolled!(input in 4 => for p in 0..P {
+                let column = micro::widen_e4m3(s, packed[p][1 + 4 * four + input]);
+                unrolled!(t in T => dots[p][t] = s.mul_add(column, s.splat(x[input / 2][t][input % 2]), dots[p][t]));
             });
         }
-        unrolled!(t in T => for p in 0..P {
-            sums[p][t] = s.mul_add(biases[p], s.splat(inputs[blocks - 1][t].running_sum), sums[p][t]);
-        });
+        for p in 0..P {
+            let scales = Micro::Mxfp8.widen_scales(s, packed[p][0]);
+            unrolled!(t in T => sums[p][t] = s.mul_add(dots[p][t], scales, sums[p][t]));
+        }
+    }
+    for p in 0..P {
+        let factors =
+            s.mul(widen(s, Float::F32, panels[p], 0), s.splat(Micro::Mxfp8.widening_loss()));
+        unrolled!(t in T => sums[p][t] = s.mul(sums[p][t], factors));
     }
     sums
+}
+
+// How codes become the unsigned bytes that are multiplied.
+const BYTES: u8 = 0;
+const NIBBLES: u8 = 1;
+/// Nibbles that stand for entries of [`micro::E2M1_TABLE`].
+const TABLE: u8 = 2;
+
+/// Multiplies in integers, which is exact, for a run of `FOURS` times four inputs at a time.
+#[inline(always)]
+fn integers<S: Simd, const CODES: u8, const FOURS: usize, const P: usize, const T: usize>(
+    s: S,
+    format: Format,
+    panels: [&[u8]; P],
+    x: &[u32],
+    mut ahead: Prefetcher,
+) -> [Sums<S, T>; P] {
+    let micro = if FOURS == 4 { Micro::Nvfp4 } else { Micro::Mxfp4 };
+    let (groups, float) = match format {
+        Format::Affine { bits, group, scales } if CODES != TABLE => {
+            (Groups::affine(bits, group, scales), scales)
+        }
+        _ => (Groups::micro(micro), Float::F32),
+    };
+    let (runs, vectors) =
+        (groups.inputs / 4 / FOURS, if CODES == BYTES { FOURS } else { FOURS / 2 });
+    let (units, mut x) = activations::split::<FOURS, T>(x);
+    let mut sums = [[s.zero(); T]; P];
+    let mut rest = panels.map(|panel| &panel[groups.start..]);
+    ahead.advance(s, panels, groups.start / VECTOR_BYTES);
+    while rest[0].len() >= groups.bytes {
+        let mut headers: [&[u8]; P] = [&[]; P];
+        let mut codes: [&[Vector]; P] = [&[]; P];
+        for p in 0..P {
+            let (packed, later) = rest[p].split_at(groups.bytes);
+            let (header, vectors) = packed.split_at(groups.header);
+            (headers[p], codes[p], rest[p]) = (header, vectors.as_chunks().0, later);
+        }
+        ahead.pass(s, panels, groups.header);
+        let inputs;
+        (inputs, x) = x.split_at(runs);
+        for (run, x) in inputs.iter().enumerate() {
+            let codes = codes.map(|codes| &codes[run * vectors..][..vectors]);
+            let dots = dots::<S, CODES, FOURS, P, T>(s, codes, x, panels, &mut ahead);
+            for p in 0..P {
+                let scales = match CODES {
+                    TABLE => micro.widen_scales(s, pod_read_unaligned(headers[p])),
+                    _ => widen(s, float, headers[p], 0),
+                };
+                unrolled!(t in T => {
+                    let mut dot = if S::NARROW_PAIRS && CODES != BYTES {
+                        s.to_float(s.product2(dots[p][t], x[t].steps))
+                    } else {
+                        s.mul(s.to_float(dots[p][t]), s.splat(cast(x[t].steps)))
+                    };
+                    if CODES == TABLE {
+                        dot = s.add(dot, s.splat(x[t].offset));
+                    }
+                    sums[p][t] = s.mul_add(dot, scales, sums[p][t]);
+                });
+                if CODES != TABLE && run + 1 == runs {
+                    let biases = widen(s, float, headers[p], 1);
+                    unrolled!(t in T => sums[p][t] = s.mul_add(biases, s.splat(x[t].offset), sums[p][t]));
+                }
+            }
+        }
+    }
+    for p in 0..P {
+        let factors = match CODES {
+            TABLE => s.mul(widen(s, Float::F32, panels[p], 0), s.splat(micro.widening_loss())),
+            _ => s.splat(1.0),
+        };
+        unrolled!(t in T => sums[p][t] = s.mul(s.mul(sums[p][t], s.splat(units[t])), factors));
+    }
+    sums
+}
+
+#[inline(always)]
+fn dots<S: Simd, const CODES: u8, const FOURS: usize, const P: usize, const T: usize>(
+    s: S,
+    codes: [&[Vector]; P],
+    x: &[Run<FOURS>; T],
+    panels: [&[u8]; P],
+    ahead: &mut Prefetcher,
+) -> [[S::I; T]; P] {
+    let mut dots = [[s.zero_int(); T]; P];
+    unrolled!(eight in FOURS / 2 => {
+        unrolled!(half in 2 => {
+            let four = 2 * eight + half;
+            ahead.advance(s, panels, usize::from(CODES == BYTES || half == 0));
+            let mut weights = [s.zero_int(); P];
+            for p in 0..P {
+                weights[p] = cast(codes[p][if CODES == BYTES { four } else { eight }]);
+                if CODES != BYTES {
+                    let nibbles = s.shift_right(weights[p], 4 * half as i32);
+                    weights[p] = s.and(nibbles, s.splat_int(0x0f0f_0f0f));
+                }
+                if CODES == TABLE {
+                    weights[p] = s.look_up(micro::E2M1_TABLE, weights[p]);
+                }
+            }
+            unrolled!(t in T => for p in 0..P {
+                dots[p][t] = match CODES {
+                    BYTES => s.dot4(dots[p][t], weights[p], x[t].fours[four]),
+                    _ => s.dot4_small(dots[p][t], weights[p], x[t].fours[four]),
+                };
+            });
+        });
+    });
+    dots
 }

@@ -41,9 +41,14 @@ type I = [__m256i; 2];
 impl Simd for Avx2 {
     type F = F;
     type I = I;
+    type Plain = Self;
 
     const ROOMY: bool = false;
     const NARROW_PAIRS: bool = true;
+
+    fn plain(self) -> Self {
+        self
+    }
 
     #[inline(always)]
     fn enable<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -82,12 +87,12 @@ impl Simd for Avx2 {
             let fours = halves!(_mm256_madd_epi16(pairs, [_mm256_set1_epi16(1); 2]));
             pinned(halves!(_mm256_add_epi32(sum, fours)))
         };
-        // Eight rounds just fit in 16 bits: 8 × 2 × 15 × 127.
-        fn dot4_nibbles(sum: I, weights: I, x: i32) -> I = {
+        fn dot4_small(sum: I, weights: I, x: i32) -> I = {
             let pairs = halves!(_mm256_maddubs_epi16(weights, [_mm256_set1_epi32(x); 2]));
             pinned(halves!(_mm256_add_epi16(sum, pairs)))
         };
-        fn nibble_total(sum: I) -> I = halves!(_mm256_madd_epi16(sum, [_mm256_set1_epi16(1); 2]));
+        fn look_up(table: [u8; 16], bytes: I) -> I = halves!(_mm256_shuffle_epi8(cast::<_, I>([table; 4]), bytes));
+        fn product2(weights: I, x: i32) -> I = halves!(_mm256_madd_epi16(weights, [_mm256_set1_epi32(x); 2]));
         fn dot2(sum: I, weights: I, x: i32) -> I = {
             let products = halves!(_mm256_madd_epi16(weights, [_mm256_set1_epi32(x); 2]));
             pinned(halves!(_mm256_add_epi32(sum, products)))

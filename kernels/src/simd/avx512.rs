@@ -26,9 +26,14 @@ type I = __m512i;
 impl<const BF16: bool> Simd for Avx512<BF16> {
     type F = F;
     type I = I;
+    type Plain = Avx512<false>;
 
     const ROOMY: bool = true;
     const NARROW_PAIRS: bool = false;
+
+    fn plain(self) -> Avx512<false> {
+        Avx512(())
+    }
 
     #[inline(always)]
     fn enable<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -67,6 +72,7 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
         fn widen_f16(values: [u16; LANES]) -> F = _mm512_cvtph_ps(cast(values));
 
         fn dot4(sum: I, weights: I, x: i32) -> I = _mm512_dpbusd_epi32(sum, weights, _mm512_set1_epi32(x));
+        fn look_up(table: [u8; 16], bytes: I) -> I = _mm512_shuffle_epi8(cast([table; 4]), bytes);
         fn dot2(sum: I, weights: I, x: i32) -> I = _mm512_dpwssd_epi32(sum, weights, _mm512_set1_epi32(x));
 
         fn prefetch(address: *const u8) = _mm_prefetch::<_MM_HINT_T0>(address.cast());

@@ -44,9 +44,20 @@ pub fn sum_of_squares<S: Simd>(s: S, values: &[[f32; LANES]]) -> f32 {
 pub fn magnitude<S: Simd>(s: S, values: &[[f32; LANES]]) -> f32 {
     let mut most = s.zero_int();
     for vector in values {
-        most = s.max_int(most, s.and(cast(*vector), s.splat_int(i32::MAX)));
+        most = s.max_int(most, sizes(s, s.load(vector)));
     }
-    cast(s.int_lanes(most).into_iter().fold(0, i32::max))
+    largest_size(s, most)
+}
+
+/// Absolute values, as integers that compare as they do.
+#[inline(always)]
+pub fn sizes<S: Simd>(s: S, a: S::F) -> S::I {
+    s.and(cast(a), s.splat_int(i32::MAX))
+}
+
+#[inline(always)]
+pub fn largest_size<S: Simd>(s: S, sizes: S::I) -> f32 {
+    cast(s.int_lanes(sizes).into_iter().fold(0, i32::max))
 }
 
 /// What to multiply by to count in steps of `step`, which may be 0.

@@ -16,6 +16,8 @@ pub const LANES: usize = 16;
 pub trait Simd: Copy + Send + Sync {
     type F: Pod;
     type I: Pod;
+    /// The same without what only bfloat16 needs, so that other kernels are compiled once for both.
+    type Plain: Simd<F = Self::F>;
 
     /// Whether there are 32 full-width registers, which pay for larger tiles.
     const ROOMY: bool;
@@ -24,6 +26,8 @@ pub trait Simd: Copy + Send + Sync {
 
     /// Calls `kernel` with these instructions enabled. Only what is inlined into it gets them.
     fn enable<R>(self, kernel: impl FnOnce() -> R) -> R;
+
+    fn plain(self) -> Self::Plain;
 
     fn splat(self, value: f32) -> Self::F;
     fn add(self, a: Self::F, b: Self::F) -> Self::F;
@@ -55,16 +59,20 @@ pub trait Simd: Copy + Send + Sync {
     /// [`Simd::NARROW_PAIRS`], each pair of `x` must add up to no more than 128 in size.
     fn dot4(self, sum: Self::I, weights: Self::I, x: i32) -> Self::I;
 
-    /// The same for weights below 16, with any `x`. The sum has a form of its own, good for eight
-    /// calls, which [`Simd::nibble_total`] reads.
+    /// The same for weights below 128, with any `x`. With [`Simd::NARROW_PAIRS`], a lane's sum is two
+    /// wrapping `i16`: one for the first two bytes of each four, and one for the last two.
     #[inline(always)]
-    fn dot4_nibbles(self, sum: Self::I, weights: Self::I, x: i32) -> Self::I {
+    fn dot4_small(self, sum: Self::I, weights: Self::I, x: i32) -> Self::I {
         self.dot4(sum, weights, x)
     }
 
+    /// Replaces each byte, which must be below 16, by its entry in `table`.
+    fn look_up(self, table: [u8; 16], bytes: Self::I) -> Self::I;
+
+    /// Each lane's two `i16` times the two of `x`, added.
     #[inline(always)]
-    fn nibble_total(self, sum: Self::I) -> Self::I {
-        sum
+    fn product2(self, weights: Self::I, x: i32) -> Self::I {
+        self.dot2(self.zero_int(), weights, x)
     }
 
     /// Adds each lane's two `i16` times the two of `x`.

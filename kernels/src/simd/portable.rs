@@ -29,10 +29,15 @@ const ROUNDER: f32 = (3 << 22) as f32;
 impl Simd for Portable {
     type F = F;
     type I = I;
+    type Plain = Self;
 
     const ROOMY: bool = false;
     // As on AVX2: sums of 16 bits are twice as many to a register.
     const NARROW_PAIRS: bool = true;
+
+    fn plain(self) -> Self {
+        self
+    }
 
     #[inline(always)]
     fn enable<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -69,18 +74,22 @@ impl Simd for Portable {
         fn widen_u16(values: [u16; LANES]) -> I = values[i].into();
         fn widen_f16(values: [u16; LANES]) -> F = f16::from_bits(values[i]).to_f32_const();
 
-        fn nibble_total(sum: I) -> I = low(sum[i]) + high(sum[i]);
         fn dot2(sum: I, weights: I, x: i32) -> I =
             sum[i].wrapping_add(low(weights[i]) * low(x)).wrapping_add(high(weights[i]) * high(x));
     }
 
     #[inline(always)]
     fn dot4(self, sum: I, weights: I, x: i32) -> I {
-        self.add_int(sum, self.nibble_total(self.dot4_nibbles([0; LANES], weights, x)))
+        self.dot2(sum, self.dot4_small([0; LANES], weights, x), cast([1i16; 2]))
     }
 
     #[inline(always)]
-    fn dot4_nibbles(self, sum: I, weights: I, x: i32) -> I {
+    fn look_up(self, table: [u8; 16], bytes: I) -> I {
+        cast(cast::<I, [u8; 4 * LANES]>(bytes).map(|byte| table[usize::from(byte & 15)]))
+    }
+
+    #[inline(always)]
+    fn dot4_small(self, sum: I, weights: I, x: i32) -> I {
         let [sum, weights, x]: [[i16; 2 * LANES]; 3] = cast([sum, weights, [x; LANES]]);
         let pairs = |i: usize| {
             (weights[i] & 0xff) * (x[i] << 8 >> 8) + (weights[i] >> 8 & 0xff) * (x[i] >> 8)

@@ -71,7 +71,7 @@ fn experts_give_the_weighted_sum_of_the_chosen_ones() {
             let (weights, mut packed) =
                 (values(seed as u64, rows * WIDTH), vec![0; layout.bytes()]);
             let stored = Stored::Float(Floats { kind: Float::F32, bytes: cast_slice(&weights) });
-            cpu.pack(&layout, &[Source { rows, inputs: WIDTH, stored }], &mut packed);
+            cpu.pack(&layout, &[Source { rows, inputs: WIDTH, step: 1, stored }], &mut packed);
             packed
         };
         let packed: Vec<_> =

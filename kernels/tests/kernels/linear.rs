@@ -18,7 +18,7 @@ fn formats() -> Vec<Format> {
 
 fn float_source(weights: &[f32]) -> Source<'_> {
     let stored = Stored::Float(Floats { kind: Float::F32, bytes: cast_slice(weights) });
-    Source { rows: weights.len() / INPUTS, inputs: INPUTS, stored }
+    Source { rows: weights.len() / INPUTS, inputs: INPUTS, step: 1, stored }
 }
 
 fn pack(cpu: &mut Cpu, layout: &Layout, sources: &[Source<'_>]) -> Vec<u8> {
@@ -81,7 +81,7 @@ fn packing_keeps_each_weight_within_half_a_step() {
         for format in formats() {
             let slack = match format {
                 Format::Float(Float::F32) => 0.0,
-                Format::Float(_) => 1.0 / 512.0,
+                Format::Float(_) | Format::Micro(_) => 1.0 / 512.0,
                 // The second term is for the rounding of the scale to bfloat16.
                 Format::Affine { bits, .. } => 1.0 / ((1 << bits) - 1) as f32 + 1.0 / 256.0,
             };
@@ -102,13 +102,8 @@ fn quantized_weights_keep_their_values_in_any_wider_format() {
             let own = Format::quantized(bits, INPUTS);
             let want = round_trip(&mut cpu, own, float_source(&weights));
             let quantized = cpu.quantize(&float_source(&weights), bits);
-            let stored = quantized.stored();
             for other in formats() {
-                let got = round_trip(
-                    &mut cpu,
-                    own.holding_both(other),
-                    Source { rows: 20, inputs: INPUTS, stored },
-                );
+                let got = round_trip(&mut cpu, own.holding_both(other), quantized.source());
                 assert_eq!(got, want, "{isa}, {bits} bits beside {other:?}");
             }
         }

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod attention;
+mod formats;
 mod layers;
 mod linear;
 mod sample;

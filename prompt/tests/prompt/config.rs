@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use prompt::{Affine, ModelConfig, ModelError};
+use prompt::{ModelConfig, ModelError};
 use serde_json::{Value, json};
 
 use crate::folders::{SMOL_FOLDER, folder};
@@ -36,12 +36,6 @@ fn what_we_do_not_implement_is_refused_by_name() {
         (json!({"rope_scaling": {"type": "linear", "factor": 0}}), "factor"),
         (json!({"rope_traditional": true}), "rope_traditional"),
         (json!({"partial_rotary_factor": 0.5}), "partial_rotary_factor"),
-        (json!({"quantization": {"bits": 3, "group_size": 64}}), "3-bit"),
-        (json!({"quantization": {"bits": 4, "group_size": 16}}), "groups of 16"),
-        (json!({"quantization": {"bits": 4, "group_size": 32, "mode": "mxfp4"}}), "mxfp4"),
-        (json!({"quantization": {"bits": 4, "lm_head": {"bits": 6}}}), "6-bit"),
-        (json!({"quantization_config": {"quant_method": "gptq", "bits": 4}}), "gptq"),
-        (json!({"quantization_config": {"load_in_4bit": true}}), "bits"),
         (json!({"num_attention_heads": 0}), "num_attention_heads"),
         (json!({"num_hidden_layers": 1_000_000_000}), "num_hidden_layers"),
         (json!({"hidden_size": -1}), "hidden_size"),
@@ -93,20 +87,6 @@ fn rope_frequencies_follow_the_base_and_the_scaling() {
         for (got, want) in [got[0], got[16], got[31]].into_iter().zip(want) {
             assert!((got / want - 1.0).abs() < 1e-5, "{got} is not {want}");
         }
-    }
-}
-
-#[test]
-fn each_module_has_its_own_quantization() {
-    let config = llama(json!({"quantization": {
-        "bits": 4, "group_size": 32, "lm_head": false, "model.layers.0.mlp.up_proj": true,
-        "model.embed_tokens": {"bits": 8, "group_size": 64},
-    }}));
-    let stored = config.unwrap().quantization.unwrap();
-    assert_eq!(stored.of("model.embed_tokens"), Some(Affine { bits: 8, group: 64 }));
-    assert_eq!(stored.of("lm_head"), None);
-    for path in ["model.layers.0.mlp.up_proj", "model.layers.1.mlp.up_proj"] {
-        assert_eq!(stored.of(path), Some(Affine { bits: 4, group: 32 }));
     }
 }
 

@@ -4,6 +4,7 @@ mod config;
 mod fitting;
 mod folders;
 mod memory;
+mod quantization;
 mod reply;
 mod templates;
 mod weights;

@@ -4,7 +4,7 @@ mod attention;
 mod linear;
 mod sample;
 
-use mlx_bridge::{Array, Binary, Dtype, runtime, try_concatenate};
+use mlx_bridge::{Array, Binary, Dtype, Unary, runtime, try_concatenate};
 
 use self::{attention::Kv, linear::Stack};
 use super::{Backend, Batch, Cache, Draw, Feed, LoadOptions, LoadWatcher, StepOptions};
@@ -16,6 +16,7 @@ use crate::{
 pub struct PortableBackend {
     graph: Graph,
     matrices: Vec<Stack>,
+    gated: Vec<bool>,
     norms: Vec<Array>,
     /// Positions per radian of each rotated pair.
     periods: Array,
@@ -41,11 +42,11 @@ impl Backend for PortableBackend {
             }
             _ => Dtype::Float32,
         };
-        let cpu = options.cpu();
+        let mut cpu = options.cpu();
         let mut matrices = Vec::new();
         for matrix in &sources {
             watcher.progress(matrices.len() as f32 / sources.len() as f32)?;
-            matrices.push(Stack::load(matrix, &cpu, dtype)?);
+            matrices.push(Stack::load(matrix, &mut cpu, dtype)?);
         }
         let norms = graph
             .norms
@@ -54,7 +55,8 @@ impl Backend for PortableBackend {
             .collect::<mlx_bridge::Result<_>>()?;
         let periods: Vec<f32> =
             graph.inverse_frequencies.iter().map(|frequency| frequency.recip()).collect();
-        Ok(Self { periods: vector(&periods, Dtype::Float32)?, graph, matrices, norms })
+        let gated = sources.iter().map(|matrix| matrix.layout.gated).collect();
+        Ok(Self { gated, periods: vector(&periods, Dtype::Float32)?, graph, matrices, norms })
     }
 
     fn graph(&self) -> &Graph {
@@ -86,6 +88,14 @@ impl Backend for PortableBackend {
                         x = x.try_rms_norm(&self.norms[norm], self.graph.norm_eps)?;
                     }
                     x = self.matrices[matrix].apply(&x)?;
+                    if self.gated[matrix] {
+                        let half = x.shape()[1] / 2;
+                        let (gate, up) =
+                            (x.try_slice(1, 0..half)?, x.try_slice(1, half..2 * half)?);
+                        x = gate
+                            .try_binary(Binary::Multiply, &gate.try_unary(Unary::Sigmoid)?)?
+                            .try_binary(Binary::Multiply, &up)?;
+                    }
                     match residual {
                         Some(residual) => x.try_binary(Binary::Add, &values[residual])?,
                         None => x,
