@@ -34,10 +34,11 @@ pub enum Kind {
     Rewrite,
     Launch,
     Memory,
+    Concurrent,
 }
 
 /// Each kind with its name, and the sizes and bits that it runs at by default.
-const KINDS: [(Kind, &str, &[&str], &[u8]); 8] = [
+const KINDS: [(Kind, &str, &[&str], &[u8]); 9] = [
     (Kind::Prefill, "prefill", SIZES, BITS),
     (Kind::Decode, "decode", SIZES, BITS),
     (Kind::Depth, "depth", &[MEDIUM], &[4]),
@@ -46,6 +47,7 @@ const KINDS: [(Kind, &str, &[&str], &[u8]); 8] = [
     (Kind::Rewrite, "rewrite", &[LARGE], &[4]),
     (Kind::Launch, "launch", &[LARGE], &[4, 8]),
     (Kind::Memory, "memory", &[LARGE], &[4, 8]),
+    (Kind::Concurrent, "concurrent", &[LARGE], &[4, 8]),
 ];
 
 /// The kinds to run on each model, the quickest models first.

@@ -99,10 +99,17 @@ impl Llama {
     }
 
     /// With `drafts`, it uses its own speculative decoding, with the same draft model as we do.
-    pub fn serve(&self, model: Model, flash: &'static str, drafts: bool) -> Result<Server> {
+    pub fn serve(
+        &self,
+        model: Model,
+        flash: &'static str,
+        drafts: bool,
+        slots: usize,
+    ) -> Result<Server> {
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port().to_string();
         let mut command = self.command("llama-server", model, flash);
-        command.args(["--host", "127.0.0.1", "--port", &port, "-c", CONTEXT, "-np", "1"]);
+        command.args(["--host", "127.0.0.1", "--port", &port, "-c", CONTEXT]);
+        command.args(["-np", &slots.to_string()]);
         if drafts {
             command
                 .args(["--spec-type", "draft-simple", "-ngld", "0", "-md"])
@@ -110,12 +117,8 @@ impl Llama {
         }
         let log = NamedTempFile::new()?;
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log.reopen()?);
-        let mut server = Server {
-            child: command.spawn().context("cannot start llama-server")?,
-            agent: ureq::Agent::config_builder().proxy(None).max_idle_connections(0).build().into(),
-            url: format!("http://127.0.0.1:{port}"),
-            flash,
-        };
+        let child = command.spawn().context("cannot start llama-server")?;
+        let mut server = Server::of(child, format!("http://127.0.0.1:{port}"), flash);
         let started = Instant::now();
         while server.agent.get(format!("{}/health", server.url)).call().is_err() {
             let may_come = server.child.try_wait()?.is_none() && started.elapsed() < SERVER_START;
@@ -126,15 +129,20 @@ impl Llama {
     }
 }
 
-/// llama-server on loopback, until it is dropped.
+/// A server on loopback, until it is dropped.
 pub struct Server {
-    child: Child,
-    agent: ureq::Agent,
-    url: String,
+    pub child: Child,
+    pub agent: ureq::Agent,
+    pub url: String,
     pub flash: &'static str,
 }
 
 impl Server {
+    pub fn of(child: Child, url: String, flash: &'static str) -> Self {
+        let agent = ureq::Agent::config_builder().proxy(None).max_idle_connections(0).build();
+        Self { child, agent: agent.into(), url, flash }
+    }
+
     /// `prompt` is the question as the template renders it.
     pub fn answer(&self, prompt: &str, question: Question) -> Result<Decoded> {
         #[derive(Deserialize)]

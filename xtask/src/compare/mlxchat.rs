@@ -73,7 +73,7 @@ impl Mlxchat {
         Ok(Footprint::of(&ModelConfig::read(&self.models.join(model.size))?, model.bits))
     }
 
-    fn command(&self, name: &str, model: Model) -> Command {
+    pub fn command(&self, name: &str, model: Model) -> Command {
         let (mut command, home) = (Command::new(&self.binary), self.home.path());
         process::without_variables(&mut command, &["MLXCHAT_", "MLX_"]);
         command.env("MLXCHAT_HOME", home).env("HOME", home);

@@ -1,6 +1,7 @@
 //! mlxchat beside llama.cpp, with the same weights, bits and threads.
 
 mod case;
+mod concurrent;
 mod footprint;
 mod llama;
 mod mlxchat;
@@ -37,17 +38,17 @@ pub struct Args {
     /// Threads for both sides [default: all usable cores]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
-    /// Runs of each side, of which the median counts; reply, rewrite and memory rows run once
+    /// Runs of each side, of which the median counts; reply, rewrite, memory and concurrent rows run once
     #[arg(long, value_name = "N", default_value = "3")]
     rounds: NonZeroUsize,
-    /// Kinds (prefill, decode, depth, reply, cost, rewrite, launch, memory), sizes (135M, 360M, 1.7B)
-    /// and bits (4, 8, 16)
+    /// Kinds (prefill, decode, depth, reply, cost, rewrite, launch, memory, concurrent), sizes
+    /// (135M, 360M, 1.7B) and bits (4, 8, 16)
     ///
     /// A named kind also runs at named sizes and bits that it would leave out. The slow kinds run only
     /// at 4 bits by default, and `depth,reply,rewrite,8` gives their other rows.
     #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
     only: Vec<String>,
-    /// The longest reply in the reply and cost rows
+    /// The longest reply in the reply, cost and concurrent rows
     #[arg(long, value_name = "TOKENS", default_value_t = 64, value_parser = clap::value_parser!(u32).range(2..=1024))]
     max_tokens: u32,
     /// Use the second dozen prompts, which are not for tuning
@@ -107,6 +108,7 @@ impl Contest<'_> {
             Kind::Rewrite => self.rewrite(model),
             Kind::Launch => self.launch(model),
             Kind::Memory => self.memory(model),
+            Kind::Concurrent => self.concurrent(model),
         })
     }
 }

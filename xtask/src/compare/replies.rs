@@ -70,7 +70,7 @@ impl From<Answer> for Decoded {
 }
 
 impl Contest<'_> {
-    fn questions(&self, temperature: f64) -> Vec<Question> {
+    pub fn questions(&self, temperature: f64) -> Vec<Question> {
         let prompts = if self.args.held_out { HELD_OUT } else { TUNING };
         let max_tokens = self.args.max_tokens;
         prompts.lines().map(|text| Question { text, temperature, max_tokens }).collect()
@@ -79,7 +79,7 @@ impl Contest<'_> {
     pub fn replies(&self, model: Model) -> Result<()> {
         let first = self.questions(0.0)[0];
         let plain = self.best_server(model, first)?;
-        let drafting = self.llama.serve(model, plain.flash, true)?;
+        let drafting = self.llama.serve(model, plain.flash, true, 1)?;
         self.ours.answer(model, Question { max_tokens: TRIAL_TOKENS, ..first }, Drafts::Named)?;
         for (temperature, least) in [(0.0, 2.0), (0.7, 1.7)] {
             let [mut ours, mut undrafted, mut theirs, mut their_drafted] = [Decoded::default(); 4];
@@ -146,7 +146,7 @@ impl Contest<'_> {
     fn best_server(&self, model: Model, question: Question) -> Result<Server> {
         let prompt = self.ours.render(model, question)?;
         let [first, second] = FLASH.map(|flash| -> Result<_> {
-            let server = self.llama.serve(model, flash, false)?;
+            let server = self.llama.serve(model, flash, false, 1)?;
             let trial =
                 server.answer(&prompt, Question { max_tokens: TRIAL_TOKENS, ..question })?;
             Ok((trial.rate(), server))
