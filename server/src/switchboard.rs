@@ -79,10 +79,13 @@ impl Switchboard {
         lock(&self.state).guests.len()
     }
 
-    /// Sends all of `requests`, or none.
-    pub(crate) fn submit(&self, requests: Vec<(RequestId, Command)>) -> Result<Ticket, Refusal> {
+    /// Sends all of `work`, whose requests are `ids`, or none.
+    pub(crate) fn submit(
+        &self,
+        ids: Vec<RequestId>,
+        work: Vec<Command>,
+    ) -> Result<Ticket, Refusal> {
         let (sender, events) = unbounded_channel();
-        let (ids, commands): (Vec<_>, Vec<_>) = requests.into_iter().unzip();
         {
             let mut state = lock(&self.state);
             if state.is_closed {
@@ -93,7 +96,7 @@ impl Switchboard {
             }
             state.guests.extend(ids.iter().map(|&id| (id, sender.clone())));
         }
-        commands.into_iter().for_each(|command| self.engine.send(command));
+        work.into_iter().for_each(|command| self.engine.send(command));
         Ok(Ticket { board: self.clone(), ids, events })
     }
 }

@@ -1,9 +1,6 @@
 //! `mlxchat serve`: the OpenAI API, until a signal ends it.
 
-use std::{
-    net::{AddrParseError, IpAddr, Ipv4Addr},
-    process::{self, ExitCode},
-};
+use std::process::{self, ExitCode};
 
 use anyhow::{Result, bail};
 use hub::Located;
@@ -20,26 +17,21 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     /// The address to listen on. Any but loopback needs an API key [default: 127.0.0.1]
-    #[arg(long, value_name = "IP", value_parser = ip_address)]
-    host: Option<IpAddr>,
+    #[arg(long, value_name = "IP")]
+    host: Option<String>,
     /// 0 takes any free port [default: 8080]
     #[arg(long, value_name = "N")]
-    port: Option<u16>,
+    port: Option<String>,
     #[command(flatten)]
     engine: EngineOptions,
     #[command(flatten)]
     reply: ReplyOptions,
 }
 
-fn ip_address(text: &str) -> Result<IpAddr, AddrParseError> {
-    if text == "localhost" { Ok(Ipv4Addr::LOCALHOST.into()) } else { text.parse() }
-}
-
 pub fn run(args: Args) -> Result<ExitCode> {
-    let app = App::load(&args.engine, &args.reply)?.warning_of_problems();
-    let mut options = Options { faults: fault_plan()?, ..Options::new(&app.config, app.hub()) };
-    args.host.into_iter().for_each(|host| options.address.set_ip(host));
-    args.port.into_iter().for_each(|port| options.address.set_port(port));
+    let own = [("host", &args.host), ("port", &args.port)];
+    let app = App::load_with(&args.engine, &args.reply, &own)?.warning_of_problems();
+    let options = Options { faults: fault_plan()?, ..Options::new(&app.config, app.hub()) };
     let model = default_model(&app)?;
     let (engine, _log) = app.start_engine(model.as_ref().map(|model| &*model.name))?;
     let (board, mut engine) = Switchboard::start(engine)?;

@@ -123,3 +123,8 @@ impl From<Output> for Ran {
         Self { code, stdout: text(output.stdout), stderr: text(output.stderr) }
     }
 }
+
+pub fn resident_megabytes(pid: u32) -> f64 {
+    let kilobytes = Ran::of(Command::new("ps").args(["-o", "rss=", "-p", &pid.to_string()])).ok();
+    kilobytes.trim().parse::<f64>().expect("ps gives a number") / 1e3
+}

@@ -16,7 +16,7 @@ use super::{Service, error::ApiError};
 use crate::lock;
 
 /// Stands for the model that a request gets if it names none.
-const DEFAULT: &str = "default";
+pub const DEFAULT: &str = "default";
 
 pub enum Offer {
     /// The loaded model, which must stay loaded.

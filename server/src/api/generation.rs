@@ -7,8 +7,7 @@ use protocol::{
 };
 use serde_json::{Value, json};
 
-use super::{Service, catalog::Served, error::ApiError, fields::Fields};
-use crate::{lock, switchboard::Ticket};
+use super::{Service, catalog::Served, error::ApiError, fields::Fields, job::Job};
 
 pub const MOST_CHOICES: usize = 16;
 const MOST_STOPS: usize = 32;
@@ -124,19 +123,14 @@ pub enum Piece {
 
 /// The replies to one API request. Dropping it stops them.
 pub struct Generation {
-    service: Arc<Service>,
-    ticket: Ticket,
-    /// An event that came while the start was awaited.
-    first: Option<Event>,
+    job: Job,
     choices_a_prompt: usize,
-    unfinished: usize,
     prompt_tokens: usize,
     cached_tokens: usize,
     reply_tokens: usize,
 }
 
 impl Generation {
-    /// Returns once the engine has taken a prompt, so that a refusal can still set the HTTP status.
     pub async fn start(
         service: &Arc<Service>,
         prompts: Vec<Request>,
@@ -146,16 +140,11 @@ impl Generation {
         let requests = copies.map(|(mut request, choice)| {
             request.id = RequestId::fresh();
             request.sampling.seed = request.sampling.seed.map(|seed| seed.wrapping_add(choice));
-            request.fault = lock(&service.faults).take_next();
-            (request.id, Command::Generate(Box::new(request)))
+            Command::Generate(Box::new(request))
         });
-        let mut ticket = service.submit(requests.collect())?;
         Ok(Self {
-            first: Some(service.next_event(&mut ticket).await?),
-            service: service.clone(),
+            job: Job::start(service, requests.collect()).await?,
             choices_a_prompt: choices,
-            unfinished: ticket.ids.len(),
-            ticket,
             prompt_tokens: 0,
             cached_tokens: 0,
             reply_tokens: 0,
@@ -164,26 +153,21 @@ impl Generation {
 
     /// The id that the log knows it by.
     pub fn id(&self) -> RequestId {
-        self.ticket.ids[0]
+        self.job.ids()[0]
     }
 
     pub fn choices(&self) -> usize {
-        self.ticket.ids.len()
+        self.job.ids().len()
     }
 
     /// The next piece and its choice's index, until every choice has ended. Safe to cancel.
     pub async fn next(&mut self) -> Result<Option<(usize, Piece)>, ApiError> {
-        while self.unfinished > 0 {
-            let event = match self.first.take() {
-                Some(event) => event,
-                None => self.service.next_event(&mut self.ticket).await?,
-            };
-            let index = self.ticket.ids.iter().position(|&id| Some(id) == event.request());
+        while let Some(event) = self.job.next().await? {
+            let index = self.job.ids().iter().position(|&id| Some(id) == event.request());
             let piece = match (index, event) {
                 (_, Event::Text { part, text, .. }) => Piece::Text(part, text),
                 (_, Event::ToolCall { call, .. }) => Piece::Call(call),
                 (Some(index), Event::Finished { reason, stats, .. }) => {
-                    self.unfinished -= 1;
                     self.reply_tokens += stats.reply_tokens;
                     if index % self.choices_a_prompt == 0 {
                         self.prompt_tokens += stats.prompt_tokens;

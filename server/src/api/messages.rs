@@ -23,7 +23,9 @@ fn message(mut fields: Fields) -> Result<Message, ApiError> {
         "assistant" => Role::Assistant,
         "tool" => Role::Tool,
         _ => {
-            return Err(fields.invalid("role", "must be system, developer, user, assistant or tool"));
+            return Err(
+                fields.invalid("role", "must be system, developer, user, assistant or tool")
+            );
         }
     };
     let (mut text, name) = (content(&mut fields)?, fields.take::<String>("name")?);

@@ -9,8 +9,12 @@ mod error;
 mod fields;
 mod generation;
 mod http;
+mod job;
 mod messages;
 mod routes;
+mod speak;
+mod speech_models;
+mod transcriptions;
 mod wire;
 
 use std::{
@@ -22,14 +26,11 @@ use std::{
 
 use config::Config;
 use hub::Hub;
-use protocol::{Command, Event, FaultPlan, ModelSpec, RequestId};
+use protocol::{FaultPlan, ModelSpec};
 use tokio::sync::watch;
 
-use self::{
-    catalog::{Catalog, Offer},
-    error::ApiError,
-};
-use crate::{Switchboard, key_in, switchboard::Ticket};
+use self::catalog::{Catalog, Offer};
+use crate::{Switchboard, key_in};
 
 /// It has no `Debug`, since it holds the key.
 pub struct Options {
@@ -80,6 +81,7 @@ struct Service {
     catalog: Catalog,
     key: Option<String>,
     faults: Mutex<FaultPlan>,
+    recordings: transcriptions::Room,
     stopping: watch::Sender<bool>,
 }
 
@@ -108,6 +110,7 @@ impl Server {
             catalog: Catalog::new(config, hub, offer),
             key,
             faults: Mutex::new(faults),
+            recordings: transcriptions::Room::default(),
             stopping: watch::Sender::new(false),
         };
         Self::listen(address, Arc::new(service)).map_err(|cause| match cause.kind() {
@@ -179,25 +182,5 @@ impl Drop for Server {
 impl Service {
     async fn stopped(&self) {
         let _ = self.stopping.subscribe().wait_for(|&stopping| stopping).await;
-    }
-
-    fn submit(&self, requests: Vec<(RequestId, Command)>) -> Result<Ticket, ApiError> {
-        Ok(self.board.submit(requests)?)
-    }
-
-    /// The next event that is not a failure or a cancellation, which are errors.
-    async fn next_event(&self, ticket: &mut Ticket) -> Result<Event, ApiError> {
-        let event = tokio::select! {
-            biased;
-            event = ticket.events.recv() => event,
-            () = self.stopped() => None,
-        };
-        match event {
-            None | Some(Event::Finished { reason: protocol::FinishReason::Cancelled, .. }) => {
-                Err(ApiError::stopping())
-            }
-            Some(Event::Failed { failure, .. }) => Err(failure.into()),
-            Some(event) => Ok(event),
-        }
     }
 }

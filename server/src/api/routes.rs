@@ -9,6 +9,7 @@ use super::{
     error::ApiError,
     fields::Fields,
     http::{self, Request, Response},
+    speak, transcriptions,
 };
 use crate::switchboard::{MOST_REQUESTS, Refusal};
 
@@ -20,6 +21,8 @@ enum Route {
     Model(String),
     Chat,
     Completions,
+    Transcriptions,
+    Speech,
 }
 
 impl Route {
@@ -29,6 +32,8 @@ impl Route {
             "/v1/models" => ("GET", Self::Models),
             "/v1/chat/completions" => ("POST", Self::Chat),
             "/v1/completions" => ("POST", Self::Completions),
+            "/v1/audio/transcriptions" => ("POST", Self::Transcriptions),
+            "/v1/audio/speech" => ("POST", Self::Speech),
             other => {
                 let name = percent_decode_str(other.strip_prefix("/v1/models/")?);
                 ("GET", Self::Model(name.decode_utf8_lossy().into_owned()))
@@ -85,6 +90,8 @@ async fn dispatch(
             Ok(http::json(&found.ok_or_else(missing)?))
         }
         Route::Chat => chat::answer(service, fields(request).await?).await,
+        Route::Transcriptions => transcriptions::answer(service, request).await,
+        Route::Speech => speak::answer(service, fields(request).await?).await,
         Route::Completions => completions::answer(service, fields(request).await?).await,
     }
 }

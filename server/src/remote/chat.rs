@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, ErrorKind};
 
+use prompt::ReasoningSplitter;
 use protocol::{Failure, FinishReason, Input, Part, Request, Role, Stats};
 use serde_json::{Map, Value, json};
 
@@ -60,8 +61,28 @@ pub fn body(request: &Request, model: &str) -> Result<Value, Failure> {
 /// Passes on each chunk's text, and whether the chunk held a token.
 pub fn follow(
     endpoint: &Endpoint,
-    mut stream: impl BufRead,
+    stream: impl BufRead,
     mut hear: impl FnMut(bool, Vec<(Part, String)>),
+) -> Result<Ending, Failure> {
+    // A server with no parser for reasoning leaves it in the content, between tags.
+    let mut splitter = ReasoningSplitter::default();
+    let mut pass_on = |thought: &str, content: &str, is_last| {
+        let (tagged, answer) = splitter.push(content, is_last);
+        let mut pieces =
+            vec![(Part::Reasoning, format!("{thought}{tagged}")), (Part::Answer, answer)];
+        pieces.retain(|(_, text)| !text.is_empty());
+        hear(!thought.is_empty() || !content.is_empty(), pieces);
+    };
+    let ending = read(endpoint, stream, |thought, content| pass_on(thought, content, false));
+    pass_on("", "", true);
+    ending
+}
+
+/// Passes on each chunk's reasoning and content.
+fn read(
+    endpoint: &Endpoint,
+    mut stream: impl BufRead,
+    mut hear: impl FnMut(&str, &str),
 ) -> Result<Ending, Failure> {
     let dropped = || endpoint.failed("closed the connection in mid-reply", "Try again.");
     let (mut reason, mut usage) = (None, None);
@@ -90,14 +111,9 @@ pub fn follow(
         let choice = &chunk["choices"][0];
         let text = |names: [&str; 2]| {
             let mut texts = names.into_iter().filter_map(|name| choice["delta"][name].as_str());
-            texts.find(|text| !text.is_empty()).unwrap_or_default().to_owned()
+            texts.find(|text| !text.is_empty()).unwrap_or_default()
         };
-        let thought = text(["reasoning_content", "reasoning"]);
-        let content = text(["content", "refusal"]);
-        let is_token = !thought.is_empty() || !content.is_empty();
-        let mut pieces = vec![(Part::Reasoning, thought), (Part::Answer, content)];
-        pieces.retain(|(_, text)| !text.is_empty());
-        hear(is_token, pieces);
+        hear(text(["reasoning_content", "reasoning"]), text(["content", "refusal"]));
 
         reason = match choice["finish_reason"].as_str() {
             None | Some("") => reason,

@@ -1,0 +1,13 @@
+//! The API and the remote client over real sockets: on a scripted engine, and on the real binary.
+#![cfg(test)]
+
+mod access;
+mod audio;
+mod client;
+mod clients;
+mod remote;
+mod replies;
+mod requests;
+mod scripted;
+#[path = "../support/mod.rs"]
+mod support;
