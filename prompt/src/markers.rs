@@ -202,7 +202,7 @@ impl CallStyle {
             ("<|tool_call|>", &CallStyle::GRANITE),
             ("<tool_call>", &CallStyle::HERMES),
             ("Environment: ipython", &CallStyle::LLAMA),
-            ("named SmolLM", &CallStyle::SMOLLM2),
+            ("named SmolLM, trained by Hugging Face<|im_end|>", &CallStyle::SMOLLM2),
         ];
         EVIDENCE.into_iter().find(|(text, _)| template.contains(text)).map(|(_, style)| style)
     }

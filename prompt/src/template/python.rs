@@ -12,6 +12,11 @@ const MAX_JSON_DEPTH: usize = 64;
 pub(super) fn install(environment: &mut Environment<'_>) {
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     environment.add_filter("tojson", tojson);
+    environment.add_filter("string", |value: &Value| to_text(value, 0));
+    environment.set_formatter(|out, state, value| match float(value) {
+        Some(text) => out.write_str(&text).map_err(Error::from),
+        None => minijinja::escape_formatter(out, state, value),
+    });
     // MiniJinja can loop over `none`; templates test this to learn whether there are tools.
     environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
     environment.add_function("raise_exception", |message: String| Err::<(), _>(invalid(message)));
@@ -31,7 +36,31 @@ pub(super) fn dumps(value: &serde_json::Value) -> Result<String, PromptError> {
 
 /// As Python source.
 pub(super) fn repr(value: &serde_json::Value) -> String {
-    format!("{:?}", Value::from(Serde(value)))
+    to_text(&Serde(value).into(), 1)
+}
+
+/// Python's `str`, which inside a container is its `repr`.
+fn to_text(value: &Value, depth: usize) -> String {
+    let inner = |item: &Value| to_text(item, depth + 1);
+    let items = |item: &dyn Fn(Value) -> String| {
+        value.try_iter().into_iter().flatten().map(item).collect::<Vec<_>>().join(", ")
+    };
+    let entry =
+        |key| format!("{}: {}", inner(&key), inner(&value.get_item(&key).unwrap_or_default()));
+    match value.kind() {
+        ValueKind::Map if depth < MAX_JSON_DEPTH => format!("{{{}}}", items(&entry)),
+        ValueKind::Seq if depth < MAX_JSON_DEPTH => format!("[{}]", items(&|item| inner(&item))),
+        ValueKind::String if depth > 0 => format!("{value:?}"),
+        _ => float(value).unwrap_or_else(|| value.to_string()),
+    }
+}
+
+/// Rust turns to an exponent where Python does, but Python gives it a sign and two digits.
+fn float(value: &Value) -> Option<String> {
+    let is_float = value.is_number() && !value.is_integer();
+    let text = format!("{:?}", is_float.then(|| f64::try_from(value.clone()))?.ok()?);
+    let Some((digits, exponent)) = text.split_once('e') else { return Some(text) };
+    Some(format!("{digits}e{:+03}", exponent.parse::<i32>().ok()?))
 }
 
 fn invalid(cause: impl ToString) -> Error {
@@ -89,7 +118,7 @@ impl JsonStyle {
                 self.enclose('[', items.collect::<Result<_, _>>()?, ']', depth)
             }
             ValueKind::String => self.string(&value.to_string())?,
-            _ => serde_json::to_string(value).map_err(invalid)?,
+            _ => float(value).map_or_else(|| serde_json::to_string(value), Ok).map_err(invalid)?,
         };
         state.map_or(Ok(()), |state| state.consume_fuel(1 + json.len() as u64 / 64))?;
         Ok(json)

@@ -29,6 +29,10 @@ pub fn assistant(text: &str) -> Message {
     Message::new(Role::Assistant, text)
 }
 
+pub fn bytes(text: &str) -> impl Iterator<Item = u32> {
+    text.bytes().map(u32::from)
+}
+
 pub fn folder(files: &[(&str, &str)]) -> TempDir {
     let folder = TempDir::new().unwrap();
     for (name, text) in files {

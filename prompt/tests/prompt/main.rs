@@ -1,10 +1,15 @@
 #![allow(clippy::unwrap_used)]
 
+mod calls;
 mod config;
+mod families;
 mod fitting;
 mod folders;
+mod grammars;
 mod memory;
 mod quantization;
 mod reply;
 mod templates;
+mod tokenizers;
+mod tools;
 mod weights;

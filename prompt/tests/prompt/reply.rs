@@ -1,20 +1,12 @@
 use prompt::ReplyStream;
 use protocol::Part;
 
-use crate::folders::*;
+use crate::{families::Read, folders::*};
 
 /// The reasoning and the answer.
-fn read(mut reply: ReplyStream, tokens: impl IntoIterator<Item = u32>) -> [String; 2] {
-    let mut pieces: Vec<_> =
-        tokens.into_iter().flat_map(|token| reply.push(token).unwrap()).collect();
-    pieces.extend(reply.finish());
-    [Part::Reasoning, Part::Answer].map(|wanted| {
-        pieces.iter().filter(|(part, _)| *part == wanted).map(|(_, text)| text.as_str()).collect()
-    })
-}
-
-fn bytes(text: &str) -> impl Iterator<Item = u32> {
-    text.bytes().map(u32::from)
+fn read(reply: ReplyStream, tokens: impl IntoIterator<Item = u32>) -> [String; 2] {
+    let Read { reasoning, answer, .. } = Read::from(reply, tokens);
+    [reasoning, answer]
 }
 
 /// The real model's tokens for `text`.

@@ -2,7 +2,7 @@ use prompt::{ChatFormat, PromptError};
 use protocol::{Failure, Message};
 use serde_json::json;
 
-use crate::folders::*;
+use crate::{families::*, folders::*};
 
 const PLAIN: &str = "{% for m in messages %}[{{ m.role }}]{{ m.content }}</s>{% endfor %}\
                      {% if add_generation_prompt %}[assistant]{% endif %}";
@@ -37,6 +37,10 @@ fn templates_render_as_in_python() {
             "{\n \"a\": {},\n \"b\": [\n  1\n ]\n}",
         ),
         (r#"{{ {"a":[1,true]} | tojson(separators=(",", ":")) }}"#, r#"{"a":[1,true]}"#),
+        (
+            "{{ 1e-7 }} {{ 1e16 | tojson }} {{ 2.0 }} {{ {'a': [0.00001, 'it\\'s']} | string }}",
+            r#"1e-07 1e+16 2.0 {'a': [1e-05, "it's"]}"#,
+        ),
         ("{{ tools is iterable }} {{ messages is iterable }}", "False True"),
         ("{% generation %}hi{% endgeneration %}", "hi"),
         ("a {%- generation -%} hi {%- endgeneration -%} b", "ahib"),
@@ -61,6 +65,8 @@ fn the_template_is_found_wherever_it_is_kept() {
     let found = |files: &[(&str, &str)]| text(&format(files), &[user("x")]);
     assert_eq!(found(&[("tokenizer_config.json", &inline)]), "inline");
     assert_eq!(found(&[("chat_template.json", &inline)]), "inline");
+    let by_name = json!({"chat_template": {"default": "by name"}}).to_string();
+    assert_eq!(found(&[("tokenizer_config.json", &by_name)]), "by name");
     assert_eq!(found(&[("tokenizer_config.json", &named.to_string())]), "named");
     assert_eq!(found(&[("tokenizer_config.json", &inline), ("chat_template.jinja", "own")]), "own");
 }
@@ -82,6 +88,19 @@ fn without_a_system_role_the_system_prompt_goes_before_the_first_message() {
         assert!(prompt.system_prompt_merged);
     }
     assert!(!with_template(PLAIN).prompt(&chat, None, 999).unwrap().system_prompt_merged);
+}
+
+#[test]
+fn a_later_system_message_that_the_template_would_drop_becomes_the_user_s() {
+    let only_first = PLAIN.replace(
+        "in messages",
+        "in messages[:1] + messages[1:] | rejectattr('role', 'eq', 'system') | list",
+    );
+    let chat = [user("a"), assistant("b"), system("Be brief."), user("c")];
+    assert!(
+        text(&with_template(&only_first), &chat).ends_with("[user]Be brief.\n\nc</s>[assistant]")
+    );
+    assert!(text(&with_template(PLAIN), &chat).contains("[system]Be brief."));
 }
 
 #[test]
@@ -131,6 +150,17 @@ fn the_reasoning_switch_reaches_the_template() {
         [None, Some(true), Some(false)].map(|on| format.prompt(&[user("x")], on, 99).unwrap().text);
     assert_eq!(seen, ["unset", "True", "False"]);
     assert!(format.has_reasoning_switch());
+
+    for (family, [off, on]) in [(GRANITE, ["[user]", "<think>"]), (GPT_OSS, ["low", "medium"])] {
+        let format = family.format();
+        let prompt = |on| format.prompt(&[user("x")], Some(on), 99).unwrap().text;
+        assert!(
+            format.has_reasoning_switch()
+                && prompt(false).starts_with(off)
+                && prompt(true).starts_with(on)
+        );
+    }
+    assert!(!with_template("{# enable_thinking #}x").has_reasoning_switch());
 }
 
 #[test]
@@ -156,11 +186,27 @@ fn end_tokens_and_sampling_come_from_the_folder() {
     let generation = r#"{"eos_token_id": [1, 106], "temperature": 0.6, "top_p": 7, "top_k": -1}"#;
     let model = format(&[
         ("generation_config.json", generation),
-        ("config.json", r#"{"eos_token_id": 9}"#),
+        ("config.json", r#"{"eos_token_id": 9, "text_config": {"eos_token_id": [7]}}"#),
     ]);
-    assert_eq!((0..300).filter(|&token| model.is_end(token)).collect::<Vec<_>>(), [1, 9, 106, EOS]);
+    assert_eq!(
+        (0..300).filter(|&token| model.is_end(token)).collect::<Vec<_>>(),
+        [1, 7, 9, 106, EOS]
+    );
     let sampling = model.sampling();
     assert_eq!((sampling.temperature, sampling.top_p, sampling.top_k), (Some(0.6), None, Some(0)));
     let greedy = format(&[("generation_config.json", r#"{"do_sample": false, "temperature": 1}"#)]);
     assert_eq!(greedy.sampling().temperature, Some(0.0));
+}
+
+#[test]
+fn the_tokens_that_end_a_turn_or_a_call_end_a_reply_though_no_file_lists_them() {
+    assert!(with_template(&PLAIN.replace("</s>", "\n<s>")).is_end(BOS));
+    for (family, ends) in
+        [(GPT_OSS, "<|return|><|call|>"), (GEMMA, "<|tool_response>"), (LLAMA, "<|eom_id|>")]
+    {
+        assert_eq!(
+            Vec::from_iter(family.format().end_tokens()),
+            [vec![EOS], family.tokens(ends)].concat()
+        );
+    }
 }
