@@ -349,6 +349,12 @@ impl Chat {
         self.path = ids.filter_map(|id| self.index.get(&id).copied()).collect();
     }
 
+    /// The changes that would make it from nothing.
+    pub(crate) fn take_all(&mut self) -> Option<Changes> {
+        self.lost.store(true, Ordering::Relaxed);
+        self.take_changes()
+    }
+
     pub(crate) fn take_changes(&mut self) -> Option<Changes> {
         let mut unsaved = mem::take(&mut self.unsaved);
         let lost = self.lost.swap(false, Ordering::Relaxed);

@@ -17,6 +17,8 @@ pub enum ErrorKind {
     DiskFull,
     /// Nothing more is written to the file.
     Damaged,
+    /// Damaged too, but the next opening makes it again.
+    Restorable,
     /// A later version of the app wrote the file.
     Newer,
     /// One chat cannot be read; the others can.
@@ -47,6 +49,10 @@ impl fmt::Display for Error {
                 f,
                 "{path} is damaged ({cause}) and is left as it is. Restore it from a backup, or \
                  move its folder aside to start afresh"
+            ),
+            ErrorKind::Restorable => write!(
+                f,
+                "{path} is damaged ({cause}). Try again, and your chats are restored from their copies"
             ),
             ErrorKind::Newer => write!(
                 f,

@@ -3,7 +3,8 @@
 //! A screen changes a [`Chat`] in memory and hands it to [`Library::save`], which never blocks.
 //!
 //! Invariant: a message is never overwritten. Edits and regenerations are its siblings.
-//! Invariant: a database that is damaged, foreign or newer is reported and never written to.
+//! Invariant: a database that is damaged, foreign or newer is reported and never written to. A damaged
+//! one is set aside and made again from the copy that each chat has.
 //! Invariant: saving more of a reply costs what was added, however long the reply is.
 #![forbid(unsafe_code)]
 
@@ -23,4 +24,4 @@ pub use error::{Error, ErrorKind};
 pub use library::{Library, SaveState};
 pub use message::{Attachment, ChatId, Ending, Message, MessageId, Reply};
 pub use search::Preview;
-pub use store::{Hit, Store, Summary};
+pub use store::{Hit, Repair, Store, Summary};

@@ -9,7 +9,7 @@ use std::{
 };
 
 use crate::{
-    Chat, Error, ErrorKind, Store,
+    Chat, Error, ErrorKind, Repair, Store,
     chat::{Changes, Edit},
 };
 
@@ -23,6 +23,7 @@ pub enum SaveState {
     Failing(Error),
     /// Everything that had failed is saved now.
     Recovered,
+    Repaired(Repair),
 }
 
 type Call = Box<dyn FnOnce(Result<&mut Store, Error>) + Send>;
@@ -41,7 +42,8 @@ pub struct Library {
 }
 
 impl Library {
-    /// Returns at once. `notify` hears, on the library's thread, when saving fails or recovers.
+    /// Returns at once. `notify` hears, on the library's thread, when saving fails or recovers,
+    /// and of any repair.
     pub fn start(path: PathBuf, notify: impl Fn(SaveState) + Send + 'static) -> io::Result<Self> {
         let (jobs, queue) = mpsc::channel();
         let notify = Box::new(notify);
@@ -131,15 +133,21 @@ impl Worker {
         }
         self.flush();
         self.failure.map_or(Ok(()), Err)?;
-        self.store.map_or(Ok(()), |mut store| store.erase_deleted())
+        let Some(mut store) = self.store else { return Ok(()) };
+        store.copy_the_rest();
+        store.erase_deleted()
     }
 
     fn store(&mut self) -> Result<&mut Store, Error> {
+        self.store.take_if(|store| store.needs_reopening());
         match &mut self.store {
             Some(store) => Ok(store),
             empty => {
                 let store = empty.insert(Store::open(&self.path)?);
-                store.kv_folder = self.kv_folder.take();
+                store.kv_folder.clone_from(&self.kv_folder);
+                if let Some(repair) = store.repair() {
+                    (self.notify)(SaveState::Repaired(repair.clone()));
+                }
                 Ok(store)
             }
         }
@@ -167,7 +175,11 @@ impl Worker {
             return;
         }
         let pending = std::mem::take(&mut self.pending);
-        let failure = self.store().and_then(|store| store.apply(&pending)).err();
+        let mut attempt = || self.store().and_then(|store| store.apply(&pending)).err();
+        let failure = match attempt() {
+            Some(error) if error.kind == ErrorKind::Restorable => attempt(),
+            failure => failure,
+        };
         if let Some(error) = &failure {
             self.pending = pending;
             let lasting = matches!(error.kind, ErrorKind::Damaged | ErrorKind::Newer);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ChatId(pub(crate) i64);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct MessageId(pub(crate) i64);
 
 /// Twelve hex digits: short enough to type.
@@ -44,7 +44,8 @@ impl fmt::Display for MessageId {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// Its copy on disk is JSON, so a new field needs a default.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Message {
     pub id: MessageId,
     pub parent: Option<MessageId>,

@@ -52,6 +52,7 @@ pub enum Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let paths = Paths::discover()?;
     let mut store = Store::open(&paths.chats_database())?.with_kv_folder(paths.kv_caches());
+    store.repair().into_iter().for_each(output::warn);
     match args {
         Args::List { json } => {
             print_all(&store.list()?, json, summary_json, line, "No chats yet.")?

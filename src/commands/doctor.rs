@@ -38,8 +38,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         status => status.map_err(&mut note).ok(),
     };
     let database = config.paths().chats_database();
+    let check = |store: Store| {
+        store.repair().into_iter().for_each(output::warn);
+        store.check()
+    };
     if database.exists()
-        && let Err(error) = Store::open(&database).and_then(|store| store.check())
+        && let Err(error) = Store::open(&database).and_then(check)
     {
         note(error.into());
     }

@@ -73,12 +73,13 @@ fn rm_asks_first() {
 }
 
 #[test]
-fn a_damaged_database_is_reported_and_left_alone() {
+fn a_damaged_database_is_reported_and_its_chats_come_back() {
     for bytes in ["", "not a database"] {
         let home = Home::new();
         save(&home, "Hello");
         fs::write(home.paths().chats_database(), bytes).unwrap();
-        home.run(&["chats", "list"]).says(1, &["chats.db is damaged", "left as it is"]);
-        assert_eq!(fs::read_to_string(home.paths().chats_database()).unwrap(), bytes);
+        let listed = home.run(&["chats", "list"]);
+        listed.says(0, &["database was damaged", "1 chat was restored"]);
+        assert!(listed.stdout.contains("Hello"));
     }
 }

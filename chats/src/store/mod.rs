@@ -1,8 +1,10 @@
 //! The SQLite database. Every call blocks; [`crate::Library`] makes them on a thread of its own.
 
+mod copies;
 mod index;
 mod open;
 mod read;
+mod repair;
 mod write;
 
 use std::{
@@ -15,7 +17,11 @@ use std::{
 
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 
-pub use self::read::{Hit, Summary};
+use self::copies::Copies;
+pub use self::{
+    read::{Hit, Summary},
+    repair::Repair,
+};
 use crate::{
     Chat, ChatId, Error, ErrorKind, chat::Changes, kv_files, message::now, search::Query,
     text::one_line,
@@ -27,23 +33,40 @@ const UNDO_LIMIT: Duration = Duration::from_secs(3600);
 pub struct Store {
     db: Connection,
     path: PathBuf,
+    copies: Copies,
     damage: OnceCell<Error>,
+    repair: Option<Repair>,
     /// The chats that this copy of the app has deleted and may yet restore.
     deleted: Vec<ChatId>,
     pub(crate) kv_folder: Option<PathBuf>,
 }
 
 impl Store {
-    /// Opens the database, creating it if there is none.
+    /// Opens the database, creating it if there is none and restoring what it has lost.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let db = open::open(path).map_err(|error| error.at(path))?;
-        Ok(Self {
+        let (db, set_aside) = repair::open_or_replace(path).map_err(|error| error.at(path))?;
+        let mut store = Self {
             db,
             path: path.into(),
+            copies: Copies::beside(path),
             damage: OnceCell::new(),
+            repair: None,
             deleted: Vec::new(),
             kv_folder: None,
-        })
+        };
+        let chats = store.restore_from_copies();
+        store.repair = (chats > 0 || set_aside.is_some()).then_some(Repair { chats, set_aside });
+        Ok(store)
+    }
+
+    /// What opening it had to do, which the user should hear of.
+    pub fn repair(&self) -> Option<&Repair> {
+        self.repair.as_ref()
+    }
+
+    /// Whether it has met damage that opening it again would mend.
+    pub(crate) fn needs_reopening(&self) -> bool {
+        self.damage.get().is_some_and(|damage| damage.kind == ErrorKind::Restorable)
     }
 
     /// Makes [`Self::erase_deleted`] remove the [`ChatId::kv_file`]s of chats that are gone.
@@ -98,13 +121,21 @@ impl Store {
     }
 
     pub(crate) fn apply(&self, batch: &[Changes]) -> Result<(), Error> {
+        self.apply_to_database(batch)?;
+        batch.iter().for_each(|changes| self.update_copy(changes));
+        Ok(())
+    }
+
+    fn apply_to_database(&self, batch: &[Changes]) -> Result<(), Error> {
         self.write(|db| batch.iter().try_for_each(|changes| write::apply(db, changes)))
     }
 
     /// A blank title changes nothing.
     pub fn rename(&mut self, id: ChatId, title: &str) -> Result<(), Error> {
         let sql = "UPDATE chats SET title = coalesce(nullif(?2, ''), title) WHERE id = ?1";
-        self.write(|db| found(id, db.execute(sql, (id.0, one_line(title)))?))
+        self.write(|db| found(id, db.execute(sql, (id.0, one_line(title)))?))?;
+        self.copy_afresh(id);
+        Ok(())
     }
 
     /// Hides a chat until [`Self::restore`] or [`Self::erase_deleted`].
@@ -136,6 +167,7 @@ impl Store {
             return Ok(());
         }
         for id in doomed {
+            self.copies.erase(id).map_err(|error| Error::from(error).at(&self.path))?;
             while !self.write(|db| write::erase_some(db, id))? {
                 // Gives another copy of the app its chance to save.
                 thread::sleep(Duration::from_millis(10));
@@ -178,11 +210,17 @@ impl Store {
     }
 
     fn noting_damage<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
-        result.map_err(|error| error.at(&self.path)).inspect_err(|error| {
-            if error.kind == ErrorKind::Damaged && self.damage.set(error.clone()).is_ok() {
-                // It fails only for an unknown option.
-                let _ = open::write_on_close(&self.db, false);
+        let note = |mut error: Error| {
+            // It fails only for an unknown option.
+            let _ = open::write_on_close(&self.db, false);
+            if repair::schedule(&self.path) {
+                error.kind = ErrorKind::Restorable;
             }
+            error
+        };
+        result.map_err(|error| match error.at(&self.path) {
+            error if error.kind != ErrorKind::Damaged => error,
+            error => self.damage.get_or_init(|| note(error)).clone(),
         })
     }
 }

@@ -4,7 +4,7 @@ use std::{
     fs::{self, DirBuilder, Permissions},
     io,
     os::unix::fs::{DirBuilderExt, PermissionsExt},
-    path::Path,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -58,10 +58,23 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     Ok(db)
 }
 
+pub(super) fn create_folder(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+/// The database, then the files that SQLite keeps beside it.
+pub(super) fn files(path: &Path) -> [PathBuf; 3] {
+    ["", "-wal", "-shm"].map(|suffix| {
+        let mut file = path.as_os_str().to_owned();
+        file.push(suffix);
+        file.into()
+    })
+}
+
 /// Builds it under another name, so that a file at `path` is always whole.
 fn create(path: &Path) -> Result<(), Error> {
     let folder = path.parent().unwrap_or(Path::new("."));
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    create_folder(folder)?;
     // Closed at once: closing a file drops every lock that this process holds on it.
     let temporary = tempfile::NamedTempFile::new_in(folder)?.into_temp_path();
     let mut db = connect(&temporary)?;
@@ -96,9 +109,7 @@ fn migrate(db: &mut Connection) -> Result<(), Error> {
 
 /// A file restored from a backup may be readable by all, and SQLite gives its log the same mode.
 fn make_private(path: &Path) -> io::Result<()> {
-    for suffix in ["", "-wal", "-shm"] {
-        let mut file = path.as_os_str().to_owned();
-        file.push(suffix);
+    for file in files(path) {
         if let Ok(mode) = fs::metadata(&file).map(|metadata| metadata.permissions().mode())
             && mode & 0o077 != 0
         {

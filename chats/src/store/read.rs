@@ -69,6 +69,12 @@ pub(super) fn list(db: &Connection) -> Result<Vec<Summary>, Error> {
     Ok(select.query_map([], summary_from)?.collect::<Result<_, _>>()?)
 }
 
+/// Also of those that are deleted and not erased yet.
+pub(super) fn all_ids(db: &Connection) -> Result<HashSet<ChatId>, Error> {
+    let mut select = db.prepare("SELECT id FROM chats")?;
+    Ok(select.query_map([], |row| row.get(0).map(ChatId))?.collect::<Result<_, _>>()?)
+}
+
 pub(super) fn latest(db: &Connection) -> Result<Option<ChatId>, Error> {
     let sql = format!("SELECT id {CHATS} LIMIT 1");
     Ok(db.query_row(&sql, [], |row| row.get(0)).optional()?.map(ChatId))

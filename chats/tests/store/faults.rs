@@ -1,6 +1,6 @@
 use std::{fs, sync::mpsc};
 
-use chats::{ErrorKind, Library, SaveState};
+use chats::{ErrorKind, Library, Repair, SaveState};
 
 use super::*;
 
@@ -20,20 +20,85 @@ fn refusal(folder: &Folder) -> chats::Error {
     error
 }
 
+const DAMAGES: [fn(&mut Vec<u8>); 4] = [
+    Vec::clear,
+    |bytes| *bytes = b"not a database at all".repeat(99),
+    |bytes| bytes.truncate(bytes.len() / 2),
+    |bytes| bytes[4096..].fill(0xa5),
+];
+
+fn spoil(folder: &Folder, damage: fn(&mut Vec<u8>)) -> Vec<u8> {
+    let mut bytes = fs::read(folder.path()).expect("the file exists");
+    damage(&mut bytes);
+    fs::write(folder.path(), &bytes).expect("the file is written");
+    bytes
+}
+
 #[test]
-fn a_damaged_database_is_reported_and_left_alone() {
-    let damages: [fn(&mut Vec<u8>); 4] = [
-        Vec::clear,
-        |bytes| *bytes = b"not a database at all".repeat(99),
-        |bytes| bytes.truncate(bytes.len() / 2),
-        |bytes| bytes[4096..].fill(0xa5),
-    ];
-    for damage in damages {
+fn a_damaged_database_is_set_aside_and_every_chat_comes_back() {
+    for damage in DAMAGES {
+        let folder = Folder::new();
+        let mut store = folder.store();
+        let (mut chat, erased) = (saved(&mut store, "q", "needle"), saved(&mut store, "x", "y"));
+        let (question, first) = (chat.messages()[0].id, chat.messages()[1].id);
+        answer(&mut chat, question, "another\nbranch");
+        chat.show(first);
+        store.save(&mut chat).unwrap();
+        ask(&mut chat, "refused");
+        store.save(&mut chat).unwrap();
+        chat.retract_newest();
+        store.save(&mut chat).unwrap();
+        store.rename(chat.id(), "Renamed").unwrap();
+        store.delete(erased.id()).unwrap();
+        store.erase_deleted().unwrap();
+        drop(store);
+        let spoilt = spoil(&folder, damage);
+
+        let (sender, states) = mpsc::channel();
+        let library = Library::start(folder.path(), move |state| drop(sender.send(state))).unwrap();
+        exchange(&mut chat, "after", "the damage");
+        library.save(&mut chat);
+        library.close().unwrap();
+        let states: Vec<_> = states.iter().collect();
+        let [SaveState::Repaired(Repair { chats: 1, set_aside: Some(aside) })] = &states[..] else {
+            panic!("{states:?}");
+        };
+        assert_eq!(fs::read(aside.join("chats.db")).unwrap(), spoilt);
+
+        let store = folder.store();
+        let restored = store.load(chat.id()).unwrap();
+        assert_eq!((restored.title(), restored.messages()), ("Renamed", chat.messages()));
+        assert_eq!((texts(&restored), store.list().unwrap().len()), (texts(&chat), 1));
+        assert_eq!((store.search("needle", 9).unwrap().len(), store.repair()), (1, None));
+    }
+}
+
+#[test]
+fn a_chat_without_a_copy_gets_one_and_a_torn_copy_loses_only_its_line() {
+    let folder = Folder::new();
+    let mut chat = saved(&mut folder.store(), "q1", "a1");
+    fs::remove_dir_all(folder.copies()).unwrap();
+    let library = Library::start(folder.path(), |_| {}).unwrap();
+    library.call(|_| Ok(()), Result::unwrap);
+    library.close().unwrap();
+
+    let copy = folder.copies().join(format!("{}.jsonl", chat.id()));
+    fs::write(&copy, fs::read_to_string(&copy).unwrap() + r#"{"message":{"id"#).unwrap();
+    exchange(&mut chat, "q2", "a2");
+    folder.store().save(&mut chat).unwrap();
+    fs::remove_file(folder.path()).unwrap();
+    let store = folder.store();
+    assert_eq!(store.repair(), Some(&Repair { chats: 1, set_aside: None }));
+    assert_eq!(store.load(chat.id()).unwrap().messages(), chat.messages());
+}
+
+#[test]
+fn without_copies_a_damaged_database_is_reported_and_left_alone() {
+    for damage in DAMAGES {
         let folder = Folder::new();
         saved(&mut folder.store(), "q", "a");
-        let mut bytes = fs::read(folder.path()).unwrap();
-        damage(&mut bytes);
-        fs::write(folder.path(), bytes).unwrap();
+        fs::remove_dir_all(folder.copies()).unwrap();
+        spoil(&folder, damage);
         assert_eq!(refusal(&folder).kind, ErrorKind::Damaged);
         let checked = Store::open(&folder.path()).and_then(|store| store.check());
         assert_eq!(checked.unwrap_err().kind, ErrorKind::Damaged);

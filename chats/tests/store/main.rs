@@ -35,8 +35,13 @@ impl Folder {
     }
 
     fn files(&self) -> Vec<PathBuf> {
-        let entries = std::fs::read_dir(self.0.path().join("chats")).expect("the folder exists");
-        entries.flatten().map(|entry| entry.path()).collect()
+        let folders = ["chats", "chats/copies"].map(|name| self.0.path().join(name));
+        let entries = folders.iter().flat_map(std::fs::read_dir).flatten().flatten();
+        entries.map(|entry| entry.path()).filter(|path| path.is_file()).collect()
+    }
+
+    fn copies(&self) -> PathBuf {
+        self.path().with_file_name("copies")
     }
 }
 

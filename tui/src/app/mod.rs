@@ -28,6 +28,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use crate::{
     Options,
     composer::Composer,
+    format,
     keys::Keymap,
     markdown::Highlighter,
     screens::{Screen, SettingsPanel},
@@ -215,6 +216,11 @@ impl App {
                 tracing::error!(%error, "chats are not being saved");
                 self.dismiss(Topic::Store);
                 Some(error)
+            }
+            SaveState::Repaired(repair) => {
+                tracing::warn!("{repair}");
+                self.notify(Topic::Repair, Tone::Warning, format::sentence(&repair.to_string()));
+                return;
             }
             SaveState::Recovered => {
                 self.notify(Topic::Store, Tone::Info, "Everything is saved again");

@@ -22,6 +22,7 @@ pub enum Topic {
     Model,
     Draft,
     Store,
+    Repair,
     Prompt,
 }
 
