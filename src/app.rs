@@ -57,8 +57,16 @@ impl App {
         Ok(self.hub().resolve(&name).map_err(Failure::from)?)
     }
 
-    /// The chosen model, downloaded first if it is not on disk.
+    /// The chosen model, if it is a remote's.
+    pub fn remote_model(&self) -> Option<ModelSpec> {
+        self.config.remote_model(&self.config.model()?)
+    }
+
+    /// The chosen model, downloaded first if it is neither on disk nor a remote's.
     pub fn model(&self) -> Result<ModelSpec> {
+        if let Some(remote) = self.remote_model() {
+            return Ok(remote);
+        }
         let (name, folder) = match self.locate_model()? {
             Located::OnDisk { name, folder } => (name, folder),
             Located::Remote(repo) => (repo.to_string(), pull::download(self, &repo)?),
@@ -68,6 +76,9 @@ impl App {
 
     /// The draft for `model`. One that is named is downloaded first if it is not on disk.
     pub fn draft(&self, model: &ModelSpec) -> Result<Draft> {
+        if model.remote.is_some() {
+            return Ok(Draft::None);
+        }
         let choose = || self.hub().draft(&self.config.draft(&model.name), &model.folder);
         let chosen = match choose() {
             Err(HubError::DraftNotOnDisk(repo)) => {
@@ -99,13 +110,18 @@ impl App {
         }
     }
 
-    /// Runs `work` with an engine, until it is done or the user presses Ctrl+C.
+    /// Runs `work` with an engine or the line to a remote, until it is done or the user presses Ctrl+C.
     pub fn with_engine<'a, T>(
         &self,
         model: impl Into<Option<&'a ModelSpec>>,
         work: impl AsyncFnOnce(&mut Handle) -> Result<T>,
     ) -> Result<T> {
-        let (mut engine, _log) = self.start_engine(model.into().map(|model| &*model.name))?;
+        let (mut engine, _log) = match model.into() {
+            Some(ModelSpec { remote: Some(_), .. }) => {
+                (server::remote::handle(), self.start_log()?)
+            }
+            model => self.start_engine(model.map(|model| &*model.name))?,
+        };
         block_on(async {
             let mut interrupts = signal(SignalKind::interrupt())?;
             let result = tokio::select! {

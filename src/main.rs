@@ -7,6 +7,7 @@
 mod app;
 mod commands;
 mod exit;
+mod input;
 mod options;
 mod output;
 

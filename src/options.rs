@@ -18,6 +18,13 @@ pub struct EngineOptions {
     /// Tokens of chat that the model sees, reply included
     #[arg(long, value_name = "TOKENS")]
     context: Option<String>,
+    #[command(flatten)]
+    host: HostOptions,
+}
+
+#[derive(clap::Args, Default)]
+#[command(allow_negative_numbers = true)]
+pub struct HostOptions {
     /// Threads for the CPU kernels [default: all usable cores]
     #[arg(long, value_name = "N")]
     threads: Option<String>,
@@ -61,9 +68,15 @@ pub struct ReplyOptions {
     draft: Option<String>,
 }
 
+impl From<HostOptions> for EngineOptions {
+    fn from(host: HostOptions) -> Self {
+        Self { host, ..Self::default() }
+    }
+}
+
 impl EngineOptions {
     pub fn hosting(&self) -> Hosting {
-        if self.in_process { Hosting::InProcess } else { Hosting::Runner }
+        if self.host.in_process { Hosting::InProcess } else { Hosting::Runner }
     }
 }
 
@@ -76,8 +89,8 @@ pub fn flags(engine: &EngineOptions, reply: &ReplyOptions, own: &[Given]) -> Res
         ("model", &engine.model),
         ("bits", &engine.bits),
         ("context", &engine.context),
-        ("threads", &engine.threads),
-        ("backend", &engine.backend),
+        ("threads", &engine.host.threads),
+        ("backend", &engine.host.backend),
         ("system", &reply.system),
         ("temperature", &reply.temperature),
         ("top_p", &reply.top_p),

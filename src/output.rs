@@ -6,16 +6,21 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
 use crate::exit::{Exit, usage};
 
 /// Writes to stdout: exactly to a file or a pipe, and without control codes to a terminal.
 pub fn print(text: &str) -> Result<()> {
+    let shown = io::stdout().is_terminal().then(|| harmless(text));
+    print_bytes(shown.as_deref().unwrap_or(text).as_bytes())
+}
+
+/// The caller sees to it that they are fit for a terminal, or do not reach one.
+pub fn print_bytes(bytes: &[u8]) -> Result<()> {
     let mut stdout = io::stdout().lock();
-    let shown = stdout.is_terminal().then(|| harmless(text));
-    let written = stdout.write_all(shown.as_deref().unwrap_or(text).as_bytes());
-    match written.and_then(|()| stdout.flush()) {
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Exit::OutputClosed.into()),
         written => written.context("cannot write the output"),
     }
@@ -33,6 +38,12 @@ pub fn note(text: impl Display) {
 
 pub fn warn(text: impl Display) {
     note(format_args!("warning: {text}"));
+}
+
+/// A line of progress, drawn only if it `is_wanted` and stderr is a terminal, and wiped when dropped.
+pub fn status_line(is_wanted: bool) -> Result<ProgressBar> {
+    let line = if is_wanted { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
+    Ok(line.with_style(ProgressStyle::with_template("{msg}")?))
 }
 
 /// Asks a question whose default answer is no.

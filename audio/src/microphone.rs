@@ -18,7 +18,7 @@ const METERED: usize = RATE as usize / 10;
 /// The decibels below full scale at which the level is 0.
 const RANGE: f32 = 60.0;
 
-/// Records until it is finished or dropped.
+/// Records until it is dropped.
 pub struct Microphone {
     device: Device<f32>,
     heard: Arc<Mutex<Vec<f32>>>,
@@ -58,8 +58,8 @@ impl Microphone {
         self.device.is_started()
     }
 
-    pub fn finish(self) -> Vec<f32> {
-        drop(self.device);
+    /// All that it has heard since it was opened, or since the last call.
+    pub fn take(&self) -> Vec<f32> {
         std::mem::take(&mut lock(&self.heard))
     }
 }

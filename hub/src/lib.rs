@@ -10,6 +10,7 @@ mod client;
 mod download;
 mod draft;
 mod error;
+mod fetch;
 mod hash;
 mod listing;
 mod progress;

@@ -3,7 +3,9 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use config::{Config, Flags, Paths, Problem, SETTINGS, SaveError, Scope, Setting, Source};
+use config::{
+    Config, Flags, Paths, Problem, SETTINGS, SaveError, Scope, Setting, Severity, Source,
+};
 use hub::Located;
 use protocol::Failure;
 
@@ -46,6 +48,9 @@ pub struct ForModel {
 impl ForModel {
     /// The name that the model's section goes by.
     fn name(&self, app: &App) -> Result<Option<String>> {
+        if let Some(remote) = self.model.as_ref().and_then(|name| app.config.remote_model(name)) {
+            return Ok(Some(remote.name));
+        }
         let located = self.model.as_ref().map(|name| app.hub().resolve(name)).transpose();
         Ok(located.map_err(Failure::from)?.map(|located| match located {
             Located::OnDisk { name, .. } => name,
@@ -74,7 +79,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 /// Everything that is wrong in the settings, key bindings included.
 pub fn problems(config: &Config) -> Vec<Problem> {
-    config.problems().cloned().chain(tui::check_keys(config)).collect()
+    let file = config.paths().config_file();
+    let addresses = config.remotes().iter().filter_map(|remote| {
+        let failure = server::remote::check_url(&remote.url).err()?;
+        Some(Problem::in_file(
+            Severity::Error,
+            &file,
+            None,
+            format!("[remotes.{}]: {failure}", remote.name),
+        ))
+    });
+    config.problems().cloned().chain(tui::check_keys(config)).chain(addresses).collect()
 }
 
 fn check(config: &Config) -> Result<ExitCode> {

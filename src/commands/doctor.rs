@@ -29,7 +29,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         super::config::problems(config).iter().map(|p| p.to_string()).collect();
     let mut note = |error: anyhow::Error| problems.push(format!("{error:#}"));
 
-    let model = config.model().and_then(|_| match app.locate_model().map_err(&mut note).ok()? {
+    let local = config.model().filter(|_| app.remote_model().is_none());
+    let model = local.and_then(|_| match app.locate_model().map_err(&mut note).ok()? {
         Located::OnDisk { name, folder } => Some(config.model_spec(&name, &folder)),
         Located::Remote(_) => None,
     });

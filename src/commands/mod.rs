@@ -9,6 +9,7 @@ pub mod pull;
 mod rm;
 mod run;
 mod serve;
+mod speech;
 
 use std::process::ExitCode;
 
@@ -18,6 +19,10 @@ pub enum Command {
     Run(Box<run::Args>),
     /// Serve the OpenAI API to other programs
     Serve(Box<serve::Args>),
+    /// Turn a recording into text
+    Transcribe(speech::TranscribeArgs),
+    /// Read text aloud, or into a WAV file
+    Speak(speech::SpeakArgs),
     /// List the models on disk
     Models(models::Args),
     /// Download a model into the Hugging Face cache
@@ -43,6 +48,8 @@ impl Command {
         match self {
             Self::Run(args) => run::run(*args),
             Self::Serve(args) => serve::run(*args),
+            Self::Transcribe(args) => speech::transcribe(args),
+            Self::Speak(args) => speech::speak(args),
             Self::Models(args) => models::run(args),
             Self::Pull(args) => pull::run(args),
             Self::Rm(args) => rm::run(args),

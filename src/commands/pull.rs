@@ -36,13 +36,21 @@ pub fn repo_argument(text: &str) -> Result<RepoId> {
 /// Fetches a model with its draft, and shows a bar if stderr is a terminal. Ctrl+C needs no handling,
 /// since downloads resume.
 pub fn download(app: &App, repo: &RepoId) -> Result<PathBuf> {
+    let (name, cancel) = (repo.to_string(), Cancel::default());
+    let draft = app.config.draft(&name);
+    with_bar(&name, |progress| app.hub().download_with_draft(repo, &draft, &cancel, progress))
+}
+
+pub fn with_bar(
+    name: &str,
+    fetch: impl FnOnce(&mut dyn FnMut(&Progress)) -> Result<PathBuf, HubError>,
+) -> Result<PathBuf> {
     let bar =
         ProgressBar::no_length().with_style(ProgressStyle::with_template("{bar:20} {wide_msg}")?);
     let mut is_announced = false;
-    let draft = app.config.draft(&repo.to_string());
-    let downloaded = app.hub().download_with_draft(repo, &draft, &Cancel::default(), |now| {
+    let downloaded = fetch(&mut |now| {
         if now.total > 0 && !std::mem::replace(&mut is_announced, true) {
-            bar.suspend(|| output::note(format!("Fetching {repo} ({})", size(now.total))));
+            bar.suspend(|| output::note(format!("Fetching {name} ({})", size(now.total))));
         }
         bar.set_length(now.total.max(1));
         bar.set_position(now.done);

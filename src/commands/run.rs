@@ -1,13 +1,9 @@
 //! `mlxchat run`: one answer, for pipes and scripts.
 
-use std::{
-    io::{self, IsTerminal, Read},
-    process::ExitCode,
-};
+use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 use hub::Located;
-use indicatif::ProgressBar;
 use prompt::{ChatFormat, ModelConfig};
 use protocol::{
     Command, Event, Failure, FinishReason, Handle, Message, Part, Request, Role, Stats,
@@ -17,12 +13,10 @@ use serde::Serialize;
 use crate::{
     app::{App, fault_plan},
     exit::usage,
+    input,
     options::{EngineOptions, ReplyOptions},
     output,
 };
-
-/// Far more than any context holds.
-const MAX_INPUT_BYTES: u64 = 16_000_000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,6 +43,8 @@ struct Outcome {
     finish_reason: &'static str,
     error: Option<String>,
     bits: Option<u8>,
+    /// The host that the prompt went to, if it left this machine.
+    remote: Option<String>,
     prompt_tokens: usize,
     cached_tokens: usize,
     first_token_ms: Option<f64>,
@@ -65,6 +61,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
             return print_prompt(&app, question);
         }
         let model = app.model()?;
+        if let Some(host) = model.remote.as_ref().and_then(|remote| config::host(&remote.url)) {
+            output::note(format!("{} is remote: this leaves the machine for {host}", model.name));
+            outcome.remote = Some(host.into());
+        }
         let request = app.config.request(model.clone(), vec![question]);
         let request = Request { fault, draft: app.draft(&model)?, ..request };
         app.with_engine(&model, async |engine| {
@@ -72,6 +72,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         })
     });
 
+    // A remote's server tells no ids.
+    outcome.tokens.retain(|_| outcome.remote.is_none());
     let printed = if args.json {
         if let Err(error) = &result {
             (outcome.finish_reason, outcome.error) = ("error", Some(format!("{error:#}")));
@@ -90,19 +92,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn question(words: &[String]) -> Result<Message> {
-    let mut piped = Vec::new();
-    if !io::stdin().is_terminal() {
-        io::stdin()
-            .take(MAX_INPUT_BYTES + 1)
-            .read_to_end(&mut piped)
-            .context("cannot read stdin")?;
-    }
-    let limit = hub::size(MAX_INPUT_BYTES);
-    ensure!(piped.len() as u64 <= MAX_INPUT_BYTES, "stdin holds more than {limit}");
-    let piped = String::from_utf8(piped).context("stdin is not UTF-8 text")?;
-    ensure!(!piped.contains('\0'), "stdin holds NUL bytes, so it is binary or UTF-16");
-
-    let (typed, piped) = (words.join(" "), tui::file_text(&piped));
+    let (typed, piped) = (words.join(" "), input::piped_text()?);
     let parts = [&*typed, piped.trim_end_matches('\n')];
     let parts: Vec<_> = parts.into_iter().filter(|part| !part.trim().is_empty()).collect();
     if parts.is_empty() {
@@ -112,6 +102,9 @@ fn question(words: &[String]) -> Result<Message> {
 }
 
 fn print_prompt(app: &App, question: Message) -> Result<()> {
+    if let Some(model) = app.remote_model() {
+        bail!("{} is remote, so its server renders the prompt", model.name);
+    }
     let (name, folder) = match app.locate_model()? {
         Located::OnDisk { name, folder } => (name, folder),
         Located::Remote(repo) => {
@@ -136,9 +129,7 @@ async fn answer(
     stream: bool,
 ) -> Result<()> {
     engine.commands.send(Command::Generate(Box::new(request)));
-    // Drawn only if stderr is a terminal, and wiped when it is dropped.
-    let progress = ProgressBar::new_spinner();
-    progress.set_style(indicatif::ProgressStyle::with_template("{msg}")?);
+    let progress = output::status_line(true)?;
     let warn = |text: String| progress.suspend(|| output::warn(text));
     let percent = |fraction: f32| (fraction * 100.0).round();
 

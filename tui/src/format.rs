@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::{Timestamp, ZonedDateTime};
 pub use prompt::size as bytes;
-use protocol::Stats;
+use protocol::{Failure, Remote, Stats};
 
 /// The time today, the weekday this week, and otherwise the date.
 pub fn moment(then: Timestamp, now: &ZonedDateTime) -> String {
@@ -41,6 +41,14 @@ pub fn duration(duration: Duration) -> String {
     }
 }
 
+/// `0:07`, `1:02:03`.
+pub fn clock(time: Duration) -> String {
+    match time.as_secs() {
+        seconds @ ..3600 => format!("{}:{:02}", seconds / 60, seconds % 60),
+        seconds => format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60),
+    }
+}
+
 pub fn speed(tokens_a_second: f64) -> String {
     format!("{tokens_a_second:.*} tok/s", usize::from(tokens_a_second < 10.0))
 }
@@ -60,8 +68,20 @@ pub fn sentence(words: &str) -> String {
     words
 }
 
-/// A model's name without its owner or folder.
+/// The cause, then what to try.
+pub fn failure(failure: &Failure) -> String {
+    format!("{}. {}", sentence(failure.message.trim_end_matches(['.', '\n'])), failure.advice)
+}
+
+pub fn host(remote: &Remote) -> &str {
+    config::host(&remote.url).unwrap_or(&remote.name)
+}
+
+/// A model's name without its owner or folder. A remote one's stays whole, to show where it is.
 pub fn model(name: &str) -> &str {
+    if name.split('/').next().is_some_and(|first| first.contains(':')) {
+        return name;
+    }
     name.trim_end_matches('/').rsplit('/').next().unwrap_or(name)
 }
 

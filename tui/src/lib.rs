@@ -3,6 +3,7 @@
 //! Invariant: it knows the engine only through `protocol`, and nothing of MLX.
 //! Invariant: the UI task never waits for the disk, the network or the engine, and sets no timer
 //! while nothing is happening.
+//! Invariant: only Enter sends anything to a remote model, and one is never chosen for the user.
 //! Invariant: a frame lays out only what is on screen.
 //! Invariant: text from a model, a file or a hub reaches the terminal only as printable cells.
 #![forbid(unsafe_code)]
@@ -23,6 +24,7 @@ mod theme;
 mod transcript;
 mod view;
 
+pub use composer::attach::longest_recording;
 pub use keys::check_keys;
 pub use runtime::run;
 pub use terminal::programs::edit_file;

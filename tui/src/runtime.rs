@@ -6,8 +6,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use audio::Devices;
+use hub::Hub;
 use protocol::Events;
 use rustix::process::Signal;
+use server::Switchboard;
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::mpsc::{UnboundedReceiver, unbounded_channel},
@@ -26,19 +29,21 @@ const STREAM_FRAME: Duration = Duration::from_millis(50);
 const FRAME: Duration = Duration::from_millis(8);
 
 /// Runs the chat until the user quits or a signal ends it. Call it on the main thread.
-pub async fn run(mut options: Options) -> Result<()> {
-    let outcome = chat(&mut options).await;
+pub async fn run(options: Options) -> Result<()> {
+    let (board, engine) = Switchboard::start(options.engine)?;
+    let mut options = Options { engine, ..options };
+    let outcome = chat(&mut options, board).await;
     options.engine.shut_down().await;
     outcome
 }
 
-async fn chat(options: &mut Options) -> Result<()> {
+async fn chat(options: &mut Options, board: Switchboard) -> Result<()> {
     ensure!(
         io::stdin().is_terminal() && io::stdout().is_terminal(),
         "the chat needs a terminal; in a pipe, use `mlxchat run`"
     );
-    let (mut app, mail) =
-        App::start(options, Surroundings { hub: hub::Hub::from_env(), depth: Depth::from_env() })?;
+    let (hub, depth, devices) = (Hub::from_env(), Depth::from_env(), Devices::System);
+    let (mut app, mail) = App::start(options, Surroundings { hub, depth, devices, board })?;
     let outcome = interact(&mut app, &mut options.engine.events, mail).await;
     let saved = app.close().context("the last changes were not saved");
     outcome.and(saved)

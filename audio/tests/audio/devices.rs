@@ -10,7 +10,7 @@ fn a_recording_holds_all_that_was_heard() {
         thread::sleep(Duration::from_millis(10));
     }
     assert_eq!(microphone.level(), 0.0);
-    assert!(microphone.finish().len() >= RATE as usize / 10);
+    assert!(microphone.take().len() >= RATE as usize / 10);
 }
 
 #[test]

@@ -34,7 +34,7 @@ fn only_the_owner_can_read_any_of_the_files() {
     for _ in ["new", "restored from a backup"] {
         let mut store = folder.store();
         saved(&mut store, "q", "a");
-        assert_eq!(folder.files().iter().map(mode).collect::<Vec<_>>(), [0o600; 3]);
+        assert_eq!(folder.files().iter().map(mode).collect::<Vec<_>>(), [0o600; 4]);
         drop(store);
         std::fs::set_permissions(folder.path(), PermissionsExt::from_mode(0o644)).unwrap();
     }

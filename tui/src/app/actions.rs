@@ -113,7 +113,12 @@ impl App {
             Action::Interrupt => self.interrupt(),
             Action::Restart => self.restart_engine(),
             Action::Redraw => self.effects.push(Effect::Redraw),
-            Action::Suspend => self.effects.push(Effect::Suspend),
+            Action::Serve => self.toggle_server(argument),
+            Action::Suspend => {
+                // No microphone stays open where its mark cannot be seen.
+                self.end_recording();
+                self.effects.push(Effect::Suspend);
+            }
             Action::Exit => self.effects.push(Effect::Quit),
             _ => return false,
         }
@@ -123,6 +128,8 @@ impl App {
     fn chat_action(&mut self, action: Action, argument: &str) -> bool {
         let (chat, title) = (self.chat.id(), self.chat.title().to_owned());
         match action {
+            Action::Dictate => self.dictate(),
+            Action::Send if self.end_recording() => {}
             Action::Send | Action::Select if self.is_selecting() => self.transcript.select(None),
             Action::Send => self.send(),
             Action::Select => self.transcript.select(self.chat.path().len().checked_sub(1)),
@@ -131,6 +138,7 @@ impl App {
                 self.composer.editor.type_char('\n');
             }
             Action::ExternalEditor => {
+                self.end_recording();
                 self.effects.push(Effect::Edit(self.composer.editor.text().into()))
             }
             Action::Reasoning => self.toggle_reasoning(),
@@ -174,8 +182,11 @@ impl App {
             self.screens.pop();
         } else if self.composer.offer().is_some() {
             self.composer.set_offer(None);
+        } else if self.stop_speech() {
         } else if self.is_selecting() {
             self.transcript.select(None);
+        } else if self.is_awaiting_transcripts() {
+            self.drafting.withdraw();
         } else if self.is_busy() {
             self.stop();
         } else if !self.notices.is_empty() {
@@ -186,6 +197,9 @@ impl App {
     }
 
     fn interrupt(&mut self) {
+        if self.stop_speech() {
+            return;
+        }
         if self.is_busy() {
             self.stop();
         } else if !self.screens.is_empty() || self.is_selecting() {

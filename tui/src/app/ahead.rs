@@ -71,9 +71,10 @@ impl App {
         let mut request = self.request(model, Vec::new());
         let (names, text) =
             (self.composer.mentioned.clone(), self.composer.editor.text().to_owned());
+        let transcripts = self.speech.transcripts.clone();
         let build = move || {
             if let Input::Chat { messages, .. } = &mut request.input {
-                let files = names.iter().filter_map(|name| attach::read(name).ok());
+                let files = names.iter().filter_map(|name| attach::read(name, &transcripts).ok());
                 let content: String = files.map(|file| file.content()).chain([text]).collect();
                 messages.extend_from_slice(&history);
                 messages.push(Message::new(Role::User, content));

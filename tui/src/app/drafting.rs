@@ -25,8 +25,17 @@ pub struct Watch {
     word: Option<Word>,
     /// The revision whose files are being read for sending.
     sending: Option<u64>,
+    /// The revision that is sent once its recordings are transcribed.
+    pub(super) awaiting: Option<u64>,
     /// A model's folder and its tokenizer, opened when a file is first counted.
     tokenizer: Option<(PathBuf, Arc<OnceLock<Option<ChatFormat>>>)>,
+}
+
+impl Watch {
+    /// Takes back an Enter that has not led to a message yet.
+    pub(super) fn withdraw(&mut self) {
+        (self.sending, self.awaiting) = (None, None);
+    }
 }
 
 impl App {
@@ -103,6 +112,7 @@ impl App {
             let mentioned = attach::mentions(&self.composer.editor);
             if mentioned != self.composer.mentioned {
                 self.composer.mentioned = mentioned;
+                self.drop_unmentioned_recordings();
                 self.price_attachments();
             }
         }
@@ -118,11 +128,12 @@ impl App {
         if names.is_empty() {
             return;
         }
-        let folder = self.models.chosen.as_ref().map(|spec| spec.folder.clone());
+        let folder = self.models.local().map(|spec| spec.folder.clone());
         if self.drafting.tokenizer.as_ref().map(|known| &known.0) != folder.as_ref() {
             self.drafting.tokenizer = folder.map(|folder| (folder, Arc::default()));
         }
         let (tokenizer, asked) = (self.drafting.tokenizer.clone(), names.clone());
+        let transcripts = self.speech.transcripts.clone();
         let price = move |name: String| {
             let count = |file: Attachment| {
                 let (folder, format) = tokenizer.as_ref()?;
@@ -133,20 +144,35 @@ impl App {
                         .count_tokens(&file.content()),
                 )
             };
-            let cost = match attach::read(&name) {
-                Ok(file) => Ok(count(file)),
-                Err(refusal) => Err(refusal.words(&name)?),
-            };
-            Some((name, cost))
+            (attach::read(&name, &transcripts).map(count), name)
         };
         self.post.spawn(
-            move || names.into_iter().filter_map(price).collect(),
-            move |app, costs| {
+            move || names.into_iter().map(price).collect(),
+            move |app, prices| {
                 if app.composer.mentioned == asked {
-                    app.composer.known_costs = costs;
+                    app.priced(prices);
                 }
             },
         );
+    }
+
+    fn priced(&mut self, prices: Vec<(Result<Option<usize>, Refusal>, String)>) {
+        self.composer.known_costs.clear();
+        for (price, name) in prices {
+            let cost = match price {
+                Ok(tokens) => Some(Ok(tokens)),
+                Err(Refusal::Untranscribed(recording)) => {
+                    self.transcribe_file(name, recording);
+                    continue;
+                }
+                Err(refusal) => refusal.words(&name).map(Err),
+            };
+            self.composer.known_costs.extend(cost.map(|cost| (name, cost)));
+        }
+    }
+
+    pub fn is_awaiting_transcripts(&self) -> bool {
+        self.drafting.awaiting == Some(self.composer.editor.revision())
     }
 
     pub(super) fn send(&mut self) {
@@ -174,7 +200,16 @@ impl App {
             self.composer.clear();
             return self.run(command.action, &argument);
         }
+        // Enter gives a recording that has failed another try.
+        self.speech.transcripts.retain(|_, transcript| transcript.is_ok());
+        self.dismiss(Topic::Recording);
+        self.send_draft();
+    }
+
+    pub(super) fn send_draft(&mut self) {
+        let editor = &self.composer.editor;
         let revision = editor.revision();
+        self.drafting.awaiting = None;
         if editor.text().trim().is_empty() || self.drafting.sending == Some(revision) {
             return;
         }
@@ -188,30 +223,43 @@ impl App {
         } else {
             self.drafting.sending = Some(revision);
             let names = self.composer.mentioned.clone();
-            let read = move || names.into_iter().map(|name| (attach::read(&name), name)).collect();
+            let transcripts = self.speech.transcripts.clone();
+            let read = move |name: String| (attach::read(&name, &transcripts), name);
+            let read = move || names.into_iter().map(read).collect();
             self.post.spawn(read, move |app, files| app.files_read(files, revision));
         }
     }
 
     fn files_read(&mut self, files: Vec<(Result<Attachment, Refusal>, String)>, revision: u64) {
-        self.drafting.sending = None;
-        if self.composer.editor.revision() != revision || self.is_busy() {
+        let is_wanted = self.drafting.sending.take_if(|sending| *sending == revision).is_some();
+        if !is_wanted || self.composer.editor.revision() != revision || self.is_busy() {
             return;
         }
         let earlier = self.composer.rewrite.iter().flat_map(|rewrite| &rewrite.attachments);
-        let (mut attachments, mut missing) = (Vec::new(), None);
+        let (mut attachments, mut missing, mut recordings) = (Vec::new(), None, Vec::new());
         for (file, name) in files {
-            match (file, earlier.clone().find(|earlier| earlier.name == name)) {
+            let names = [attach::transcript_name(&name), name.clone()];
+            match (file, earlier.clone().find(|earlier| names.contains(&earlier.name))) {
                 (Ok(file), _) => attachments.push(file),
                 (Err(Refusal::Missing), Some(earlier)) => attachments.push(earlier.clone()),
                 (Err(Refusal::Missing), None) => {
                     missing = missing.or(Refusal::Missing.words(&name))
                 }
+                (Err(Refusal::Untranscribed(recording)), _) => recordings.push((name, recording)),
                 (Err(refusal), _) => {
                     self.refuse(format!("Not sent: {}", refusal.words(&name).unwrap_or_default()));
                     return;
                 }
             }
+        }
+        if !recordings.is_empty() {
+            self.drafting.awaiting = Some(revision);
+            recordings.into_iter().for_each(|(name, file)| self.transcribe_file(name, file));
+            // They were finished while the files were being read.
+            if self.speech.attaching.is_empty() {
+                self.send_draft();
+            }
+            return;
         }
         match missing.filter(|_| self.composer.warned_at != Some(revision)) {
             Some(words) => {

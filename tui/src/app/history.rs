@@ -77,6 +77,7 @@ impl App {
 
     pub(super) fn leave_chat(&mut self) {
         self.stop();
+        self.stop_reading();
         self.reply = None;
         self.chat.stop_replies();
         self.save();

@@ -49,6 +49,7 @@ impl App {
                 | Copy
                 | CopyCode
                 | Fold
+                | Speak
                 | PreviousBranch
                 | NextBranch
         ) {
@@ -69,8 +70,12 @@ impl App {
                 .push(Effect::Copy { text: message.text.clone(), what: "the message".into() }),
             CopyCode => self.copy_code(code_blocks(&message.text), argument),
             Fold => self.transcript.toggle_fold(id),
+            Speak => self.read_aloud(id),
             _ if self.is_busy() => {
                 self.say("A reply is being written").hints.push((Interrupt, "stops it").into());
+            }
+            Retry | Continue if self.models.chosen.is_none() && self.models.wanted.is_none() => {
+                self.toggle(|app| ModelList::open(app, Purpose::Answer(question)))
             }
             Retry => self.ask(Turn { after: question, sent: None }),
             RetryWith if argument.is_empty() => {

@@ -6,12 +6,15 @@ mod drafting;
 mod history;
 mod messages;
 mod models;
+mod network;
 mod notice;
 mod post;
 mod replies;
+mod speech;
 
 use std::{io, time::Duration};
 
+use audio::Devices;
 use chats::{Chat, ChatId, Library, SaveState};
 use config::{Config, Problem, Severity, Watcher};
 use hub::Hub;
@@ -23,6 +26,8 @@ pub use post::Mail;
 use post::{ConfigKeeper, Post};
 use protocol::{Command, Commands, EngineSettings, Failure, FaultPlan, Status};
 use replies::{Streaming, Turn};
+use server::{Server, Switchboard};
+pub use speech::{Job, Transcription};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use crate::{
@@ -61,6 +66,9 @@ pub enum Effect {
 pub struct Surroundings {
     pub hub: Hub,
     pub depth: Depth,
+    pub devices: Devices,
+    /// Of the engine in [`Options`].
+    pub board: Switchboard,
 }
 
 pub struct App {
@@ -97,6 +105,9 @@ pub struct App {
     /// A turn that has no model to go to yet.
     pub waiting: Option<Turn>,
     told_of_merged_system_prompt: bool,
+    pub speech: speech::Speech,
+    board: Switchboard,
+    pub server: Option<Server>,
 
     pub save: bool,
     pub save_error: Option<chats::Error>,
@@ -154,6 +165,9 @@ impl App {
             reply: None,
             waiting: None,
             told_of_merged_system_prompt: false,
+            speech: speech::Speech::new(surroundings.devices),
+            board: surroundings.board,
+            server: None,
             save: options.save,
             save_error: None,
             deleted: Vec::new(),
@@ -180,6 +194,7 @@ impl App {
     pub fn close(mut self) -> Result<(), chats::Error> {
         self.leave_chat();
         self.models.downloads.iter().for_each(|download| download.cancel.cancel());
+        self.server.take().into_iter().for_each(Server::stop);
         self.keeper.close();
         self.library.close()
     }
@@ -200,11 +215,13 @@ impl App {
     /// How soon [`Self::tick`] is wanted. An idle app wants none.
     pub fn tick_interval(&self) -> Option<Duration> {
         let reporting = self.has_screen::<SettingsPanel>().then_some(REPORT_TICK);
-        reporting.or(self.is_busy().then_some(SPINNER_TICK))
+        let working = reporting.or(self.is_busy().then_some(SPINNER_TICK));
+        self.speech.is_active().then_some(SPINNER_TICK).or(working)
     }
 
     pub fn tick(&mut self) {
         self.ticks += 1;
+        self.advance_speech();
         if self.has_screen::<SettingsPanel>() {
             self.engine.send(Command::Report);
         }
@@ -233,6 +250,7 @@ impl App {
         let old = std::mem::replace(&mut self.config, config);
         self.read_config();
         self.follow_config(&old);
+        self.server.iter().for_each(|server| server.follow(&self.config));
         self.ahead.invalidate();
     }
 

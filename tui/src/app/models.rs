@@ -39,7 +39,12 @@ impl Models {
         self.chosen.as_ref().map(|spec| spec.name.as_str())
     }
 
-    /// What is known of the chosen model, once it has loaded.
+    /// The chosen model, unless it is a remote's.
+    pub fn local(&self) -> Option<&ModelSpec> {
+        self.chosen.as_ref().filter(|spec| spec.remote.is_none())
+    }
+
+    /// What is known of the chosen model, once it has loaded. A remote one never does.
     pub fn info(&self) -> Option<&ModelInfo> {
         self.loaded.as_ref().filter(|info| Some(&info.spec) == self.chosen.as_ref())
     }
@@ -69,9 +74,13 @@ impl App {
         }
     }
 
-    /// Switches to a hub id, a path or a listed name, downloading it first if need be.
+    /// Switches to a hub id, a path, a listed name or a remote's model, downloading it first if need be.
     pub fn use_model(&mut self, name: &str) {
         self.dismiss(Topic::Model);
+        if let Some(spec) = self.config.remote_model(name) {
+            return self.choose_remote(spec);
+        }
+        self.leave_remote();
         self.find_model(name, |app, found| match found {
             Ok(Located::OnDisk { name, folder }) => app.choose_model(&name, &folder),
             Ok(Located::Remote(repo)) => app.download(repo),
@@ -96,7 +105,7 @@ impl App {
         );
     }
 
-    fn give_up_model(&mut self) -> Option<String> {
+    pub(super) fn give_up_model(&mut self) -> Option<String> {
         (self.models.is_changing, self.waiting, self.queued) = (false, None, false);
         self.models.wanted.take()
     }
@@ -145,7 +154,9 @@ impl App {
                     app.choose_draft();
                 }
                 (Err(error), true) => app.model_unavailable(error),
-                (Err(error), false) => app.report(Topic::Model, &error.into(), ""),
+                (Err(error), false) => {
+                    app.report(Topic::Model, &error.into(), "");
+                }
             }
             app.with_screen(ModelList::refresh);
         });
@@ -174,7 +185,7 @@ impl App {
 
     /// Any turn that waits goes once the draft is known.
     fn choose_draft(&mut self) {
-        let Some(spec) = self.models.chosen.clone() else { return };
+        let Some(spec) = self.models.local().cloned() else { return };
         let (hub, setting) = (self.hub(), self.config.draft(&spec.name));
         let choose = move || (hub.draft(&setting, &spec.folder), spec, setting);
         self.post.spawn(choose, |app, (draft, spec, setting)| {
@@ -218,7 +229,8 @@ impl App {
         {
             self.use_model(&name);
         }
-        if let Some(ModelSpec { name, folder, .. }) = &self.models.chosen {
+        self.follow_remote();
+        if let Some(ModelSpec { name, folder, .. }) = self.models.local() {
             let spec = self.config.model_spec(name, folder);
             if spec != old.model_spec(name, folder) {
                 self.dismiss(Topic::Model);

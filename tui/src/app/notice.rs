@@ -24,6 +24,10 @@ pub enum Topic {
     Store,
     Repair,
     Prompt,
+    Server,
+    Dictation,
+    Recording,
+    Reading,
 }
 
 pub struct Notice {
@@ -59,16 +63,20 @@ impl App {
         self.notices.retain(|notice| notice.topic != topic);
     }
 
+    pub fn has_notice(&self, topic: Topic) -> bool {
+        self.notices.iter().any(|notice| notice.topic == topic)
+    }
+
     /// `outcome` says where that leaves the user.
-    pub fn report(&mut self, topic: Topic, failure: &Failure, outcome: &str) {
-        let cause = format::sentence(failure.message.trim_end_matches(['.', '\n']));
+    pub fn report(&mut self, topic: Topic, failure: &Failure, outcome: &str) -> &mut Notice {
         let notice = self.notify(
             topic,
             Tone::Error,
-            format!("{cause}. {} {outcome}", failure.advice).trim_end(),
+            format!("{} {outcome}", format::failure(failure)).trim_end(),
         );
         notice.hints = Hint::remedies(failure);
         notice.hints.push((Action::Back, "dismiss").into());
         notice.setting.clone_from(&failure.setting);
+        notice
     }
 }

@@ -81,7 +81,7 @@ impl App {
             self.waiting = Some(turn);
             return self.save();
         };
-        if self.halted.is_some() {
+        if self.halted.is_some() && model.remote.is_none() {
             self.restart_engine();
         }
         let mut request = self.request(model, self.chat.turns(turn.after));
@@ -122,6 +122,7 @@ impl App {
 
     pub fn hear(&mut self, event: Event) {
         self.chat.record(&event);
+        self.hear_speech(&event);
         match event {
             Event::Loading { model, fraction } => self.models.loading = Some((model, fraction)),
             Event::Loaded(info) => self.model_loaded(info),
@@ -155,7 +156,10 @@ impl App {
         let Some(reply) = self.streaming(id) else { return };
         let message = reply.message;
         (reply.prefilled, reply.prompt) = (prompt.cached_tokens, Some(prompt));
-        if let Some(info) = &self.models.loaded {
+        let model = self.chat.get(message).and_then(|message| Some(&message.reply.as_ref()?.model));
+        if let Some(info) =
+            self.models.loaded.as_ref().filter(|info| Some(&info.spec.name) == model)
+        {
             self.chat.record_model(message, info);
         }
         self.transcript.context_start = self.chat.context_start(message);

@@ -1,9 +1,11 @@
 //! `@path` in a draft: finding the names and reading the files.
 
 use std::{
+    collections::HashMap,
     fs::{self, File},
     io::{ErrorKind, Read},
     path::{Path, PathBuf},
+    time::{Duration, SystemTime},
 };
 
 use chats::Attachment;
@@ -15,11 +17,30 @@ const LARGEST_FILE: u64 = 1_000_000;
 /// What ends a sentence rather than a name.
 const PUNCTUATION: [char; 9] = [',', '.', ';', ':', '!', '?', ')', '"', '\''];
 
+/// A second of sound, and the copies that are made of it on its way to the engine.
+const BYTES_A_SECOND: u64 = 6 * size_of::<f32>() as u64 * audio::RATE as u64;
+
+/// An audio file as it is now.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Recording {
+    pub path: PathBuf,
+    version: (u64, Option<SystemTime>),
+}
+
+/// The text of each recording, or why it has none.
+pub type Transcripts = HashMap<Recording, Result<String, String>>;
+
+/// As much sound as memory allows to be transcribed.
+pub fn longest_recording() -> Duration {
+    Duration::from_secs(hub::available_memory() / BYTES_A_SECOND)
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Refusal {
     /// It may not have been meant as a file at all.
     Missing,
     Unusable(String),
+    Untranscribed(Recording),
 }
 
 impl Refusal {
@@ -28,9 +49,15 @@ impl Refusal {
         let is_pathlike = name.contains(['/', '.', ' ']) && !name.contains(['(', '{', '=']);
         match self {
             Self::Missing => is_pathlike.then(|| format!("There is no file {name}")),
+            Self::Untranscribed(_) => None,
             Self::Unusable(why) => Some(format!("{name} cannot be attached: {why}")),
         }
     }
+}
+
+/// What a recording is attached as, so that the model knows that it has the words.
+pub fn transcript_name(name: &str) -> String {
+    format!("Transcript of {name}")
 }
 
 pub fn starts_word(text: &str, at: usize) -> bool {
@@ -66,7 +93,7 @@ pub fn path(name: &str) -> PathBuf {
     config::expand_tilde(Path::new(name))
 }
 
-pub fn read(name: &str) -> Result<Attachment, Refusal> {
+pub fn read(name: &str, transcripts: &Transcripts) -> Result<Attachment, Refusal> {
     let refuse = |why: &str| Err(Refusal::Unusable(why.to_owned()));
     let failed = |error: std::io::Error| match error.kind() {
         ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidFilename => {
@@ -83,6 +110,14 @@ pub fn read(name: &str) -> Result<Attachment, Refusal> {
         } else {
             "it is not a regular file"
         });
+    }
+    if audio::has_audio_ending(&path) {
+        let recording = Recording { path, version: (metadata.len(), metadata.modified().ok()) };
+        return match transcripts.get(&recording) {
+            Some(Ok(text)) => Ok(Attachment { name: transcript_name(name), text: text.clone() }),
+            Some(Err(why)) => refuse(why),
+            None => Err(Refusal::Untranscribed(recording)),
+        };
     }
     let mut bytes = Vec::new();
     File::open(&path)
@@ -116,6 +151,7 @@ mod tests {
     #[test]
     fn files_are_read_as_people_save_them_or_refused_by_name() {
         let folder = tempfile::tempdir().unwrap();
+        let read = |name: &str| read(name, &Transcripts::new());
         let attach = |bytes: &[u8]| {
             let name = folder.path().join("f.txt").display().to_string();
             fs::write(&name, bytes).unwrap();

@@ -60,7 +60,7 @@ fn label(key: KeyCombination) -> String {
 impl Default for Keymap {
     fn default() -> Self {
         let bindings = |command: &'static Command| {
-            let keys = command.keys.split(' ').filter_map(parse);
+            let keys = command.keys.split_whitespace().filter_map(parse);
             keys.map(move |key| Binding { key, command, from_config: false })
         };
         Self(COMMANDS.iter().flat_map(bindings).collect())
@@ -154,7 +154,7 @@ mod tests {
                     .count(),
                 1
             );
-            for name in command.keys.split(' ') {
+            for name in command.keys.split_whitespace() {
                 let key = parse(name).unwrap();
                 assert_eq!(parse(&label(key)), Some(key), "{name}");
             }

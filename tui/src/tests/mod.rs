@@ -4,6 +4,8 @@ mod ahead;
 mod chatting;
 mod drafting;
 mod models;
+mod remotes;
 mod rig;
 mod saving;
 mod screens;
+mod speech;

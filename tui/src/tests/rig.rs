@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use audio::Devices;
 use config::{Config, Flags, Paths};
 use crossterm::event::{KeyCode, KeyEvent};
 use protocol::{
@@ -12,6 +13,7 @@ use protocol::{
     MemoryUse, ModelInfo, ModelSpec, Part, PromptInfo, Request, Stats, Status,
 };
 use ratatui::{Terminal, backend::TestBackend};
+use server::Switchboard;
 use tempfile::TempDir;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
@@ -136,7 +138,12 @@ impl Rig {
         let hub = hub::Hub::from_variables(home.0.path(), |name| {
             (name == "HF_HUB_OFFLINE").then(|| "1".into())
         });
-        let (app, mail) = App::start(&options, Surroundings { hub, depth: Depth::None }).unwrap();
+        // The server's guests get an engine that has gone; tests/terminal has them answered.
+        let gone = Handle { commands: Commands::new(drop), events: unbounded_channel().1 };
+        let board = Switchboard::start(gone).unwrap().0;
+        let surroundings =
+            Surroundings { hub, depth: Depth::None, devices: Devices::Silent, board };
+        let (app, mail) = App::start(&options, surroundings).unwrap();
         Self {
             app,
             home,
@@ -181,6 +188,9 @@ impl Rig {
         loop {
             while let Ok(letter) = self.mail.try_recv() {
                 letter(&mut self.app);
+            }
+            if self.app.speech.is_active() {
+                self.app.tick();
             }
             if let Some(found) = check(self) {
                 return found;
@@ -272,7 +282,12 @@ impl Rig {
 
     #[track_caller]
     pub fn assert_nothing_asked(&mut self) {
-        assert!(!self.commands.try_iter().any(|command| matches!(command, Command::Generate(_))));
+        assert!(
+            !self
+                .commands
+                .try_iter()
+                .any(|command| matches!(command, Command::Generate(_) | Command::Speech(_)))
+        );
     }
 
     pub fn loaded(&mut self, spec: ModelSpec) {

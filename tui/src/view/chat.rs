@@ -58,14 +58,16 @@ impl App {
 
     fn draw_empty_chat(&self, mut area: Rect, buffer: &mut Buffer) {
         let ui = self.ui();
+        let place = if self.remote().is_some() { "another" } else { "this" };
         let mut rows = vec![
             Line::styled("mlxchat", ui.theme.accent.bold()),
-            Line::styled("Chat with a model on this machine", ui.theme.dim),
+            Line::styled(format!("Chat with a model on {place} machine"), ui.theme.dim),
             Line::default(),
         ];
         for (action, label) in [
             (Action::Models, "switch model"),
             (Action::Chats, "earlier chats"),
+            (Action::Dictate, "dictate"),
             (Action::Palette, "all commands"),
             (Action::Settings, "settings"),
         ] {
@@ -80,7 +82,7 @@ impl App {
         if let Some(spare) = usize::from(area.height).checked_sub(rows.len()) {
             // Not centred, or it would jump whenever a notice comes or the draft grows.
             take_top(&mut area, spare.min(usize::from(buffer.area.height) / 4));
-            put_all(buffer, centred(area, 33), &rows);
+            put_all(buffer, centred(area, rows[1].width() as u16), &rows);
         }
     }
 
@@ -92,19 +94,27 @@ impl App {
     ) -> Rect {
         let (ui, theme) = (self.ui(), &self.theme);
         let editing = self.composer.is_editing();
-        let inside = boxed(buffer, frame, if editing { theme.warning } else { theme.faint });
+        let leaving = self
+            .remote()
+            .map(|remote| format!("↗ Leaves this machine for {}", format::host(remote)));
+        let is_marked = editing || leaving.is_some();
+        let inside = boxed(buffer, frame, if is_marked { theme.warning } else { theme.faint });
         let (top, bottom) =
             (Rect { height: 1, ..frame }, Rect { y: frame.bottom() - 1, height: 1, ..frame });
         let state = match () {
             () if self.queued => "Sends when the reply ends",
+            () if self.is_awaiting_transcripts() => "Sends when it is transcribed",
             () if editing => "Editing: sending makes a new branch",
             () if !self.save => "Not saved",
             () => "",
         };
+        let state = [leaving.as_deref().unwrap_or_default(), state];
+        let state =
+            state.into_iter().filter(|words| !words.is_empty()).collect::<Vec<_>>().join(" · ");
         on_edge(
             buffer,
             top,
-            (!state.is_empty()).then(|| Span::styled(state, theme.warning)).into_iter().collect(),
+            (!state.is_empty()).then(|| text::span(state, theme.warning)).into_iter().collect(),
             false,
         );
         if !self.transcript.is_following() {
@@ -195,20 +205,29 @@ impl App {
 
     pub(super) fn chat_hints(&self) -> Vec<Hint> {
         use Action::*;
+        if let Some(hints) = self.speech_hints() {
+            return hints;
+        }
         let mut hints: Vec<Hint> = Vec::new();
         if let Some(message) = self.selected_message() {
             hints.push(Up.into());
             hints.extend((self.chat.siblings(message.id).len() > 1).then(|| PreviousBranch.into()));
             hints.push(Copy.into());
             hints.extend(message.text.contains("```").then(|| CopyCode.into()));
-            hints.extend([EditMessage.into(), Retry.into(), RetryWith.into(), Back.into()]);
+            hints.extend([
+                EditMessage.into(),
+                Retry.into(),
+                Speak.into(),
+                RetryWith.into(),
+                Back.into(),
+            ]);
             return hints;
         }
         if self.composer.offer().is_some() {
             return vec![Up.into(), Complete.into(), (Back, "close").into()];
         }
         if self.is_busy() {
-            hints.extend([(Back, "stop").into(), PageUp.into()]);
+            hints.extend([(Back, "stop").into(), PageUp.into(), Speak.into()]);
         } else if !self.composer.editor.is_empty() {
             hints.extend([Send.into(), Newline.into()]);
             hints.extend(

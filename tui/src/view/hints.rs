@@ -35,7 +35,9 @@ impl Hint {
         if let Some(setting) = &failure.setting {
             hints.push((Action::Settings, &*format!("change {setting}")).into());
         }
-        if matches!(failure.kind, FailureKind::Model | FailureKind::Memory) {
+        if matches!(failure.kind, FailureKind::Model | FailureKind::Memory | FailureKind::Remote)
+            && !failure.setting.as_ref().is_some_and(|setting| setting.ends_with("_model"))
+        {
             hints.push(Action::Models.into());
         }
         hints.push(Action::Logs.into());

@@ -2,6 +2,7 @@
 
 mod chat;
 mod hints;
+mod speech;
 mod status;
 
 pub use hints::Hint;

@@ -7,6 +7,7 @@ use ratatui::{
     layout::Rect,
     text::{Line, Span},
 };
+use server::Server;
 
 use super::{Hint, Ui, hanging, inset, put_all, take_bottom};
 use crate::{
@@ -16,11 +17,11 @@ use crate::{
     text,
 };
 
-const BAR_CELLS: usize = 12;
+pub(super) const BAR_CELLS: usize = 12;
 /// A prompt with fewer new tokens than this is read too quickly for a bar to help.
 const LONG_PROMPT: usize = 200;
 
-fn progress(ui: Ui, what: String, fraction: f64, figures: String) -> Vec<Span<'static>> {
+pub(super) fn progress(ui: Ui, what: String, fraction: f64, figures: String) -> Vec<Span<'static>> {
     let [done, left] = ui.bar(fraction, BAR_CELLS, ui.theme.accent);
     vec![
         text::span(what + " ", ui.theme.dim),
@@ -31,7 +32,7 @@ fn progress(ui: Ui, what: String, fraction: f64, figures: String) -> Vec<Span<'s
 }
 
 /// A bar, with the bytes, the speed and the time left.
-fn download_progress(ui: Ui, download: &Download, what: String) -> Vec<Span<'static>> {
+pub(super) fn download_progress(ui: Ui, download: &Download, what: String) -> Vec<Span<'static>> {
     let now = download.progress;
     let words = |words| vec![text::span(format!("{what} {words}"), ui.theme.dim)];
     let mut figures =
@@ -56,9 +57,13 @@ impl App {
         Some(progress(self.ui(), what, f64::from(*fraction), format!("{:.0}%", fraction * 100.0)))
     }
 
+    pub(super) fn spinner(&self) -> Span<'static> {
+        const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
+        Span::styled(format!("{} ", SPINNER[self.ticks % SPINNER.len()]), self.theme.accent)
+    }
+
     /// The row under the message that is being answered.
     pub(super) fn activity(&self) -> Option<(MessageId, Line<'static>)> {
-        const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
         let ui = self.ui();
         let words = |words: &str| vec![text::span(words, ui.theme.dim)];
         let (message, spans) = match (&self.reply, &self.waiting) {
@@ -95,12 +100,10 @@ impl App {
             (None, Some(turn)) => (turn.after, words("Waiting for the model…")),
             (None, None) => return None,
         };
-        let spinner =
-            Span::styled(format!("{} ", SPINNER[self.ticks % SPINNER.len()]), ui.theme.accent);
-        Some((message, [vec![spinner], spans].concat().into()))
+        Some((message, [vec![self.spinner()], spans].concat().into()))
     }
 
-    /// The model, its bits and its backend.
+    /// The model, its bits and its backend, and whether it is served.
     pub(super) fn model_status(&self) -> Vec<Span<'static>> {
         let theme = &self.theme;
         let name =
@@ -117,6 +120,13 @@ impl App {
                 spans.push(Span::styled(" · no reasoning", theme.dim));
             }
         }
+        spans.extend(self.remote().map(|_| Span::styled(" · remote", theme.warning)));
+        let serving = |server: &Server| {
+            let url = server.url();
+            let port = config::host(&url).and_then(|host| host.rsplit(':').next());
+            format!(" · serving :{}", port.unwrap_or_default())
+        };
+        spans.extend(self.server.as_ref().map(|server| Span::styled(serving(server), theme.good)));
         spans
     }
 
@@ -191,6 +201,8 @@ impl App {
         if self.reply.is_none() {
             rows.extend(self.load_progress().map(fitted));
         }
+        // First, so that no notice can push an open microphone off the screen.
+        rows.splice(..0, self.speech_rows().into_iter().map(fitted));
         if !rows.is_empty() {
             rows.insert(0, Line::default());
         }

@@ -1,14 +1,18 @@
 //! The model switcher, which is also the first screen while there is no model.
 
+mod row;
+
 use chats::MessageId;
 use config::{Setting, Value};
-use hub::{Listed, Outlook, RepoId, Source};
+use hub::{Listed, Outlook, RepoId};
+use protocol::{Failure, FailureKind, Remote};
 use ratatui::{
     buffer::Buffer,
     layout::Rect,
     style::Style,
     text::{Line, Span},
 };
+use row::Row;
 
 use super::{
     Outcome, Picker, Screen,
@@ -34,8 +38,9 @@ pub struct ModelList {
     purpose: Purpose,
     picker: Picker,
     /// `None` until the disk has been read.
-    models: Option<Vec<(Listed, Outlook)>>,
-    /// Indexes into `models`. `None` stands for the query itself, as a hub id or a path.
+    local: Option<Vec<Row>>,
+    remote: Vec<Row>,
+    /// Indexes into [`Self::rows`]. `None` stands for the query itself, as a name or a path.
     shown: Vec<Option<usize>>,
     chose_early: bool,
 }
@@ -45,11 +50,13 @@ impl ModelList {
         let mut list = Self {
             purpose,
             picker: Picker::default(),
-            models: None,
+            local: None,
+            remote: Vec::new(),
             shown: Vec::new(),
             chose_early: false,
         };
         list.refresh(app);
+        list.ask_remotes(app);
         list
     }
 
@@ -71,12 +78,12 @@ impl ModelList {
             };
             let mut models: Vec<_> = models.into_iter().chain(suggested).map(judge).collect();
             models.sort_by_key(|(_, outlook)| !matches!(outlook, Outlook::Fits { .. }));
-            models
+            models.into_iter().map(|(model, outlook)| Row::Local(model.into(), outlook)).collect()
         };
         app.post.spawn(list, |app, models| {
             let mut chose = false;
             app.with_screen(|list: &mut Self, app| {
-                list.models = Some(models);
+                list.local = Some(models);
                 list.query_changed(app);
                 chose = list.chose_early;
             });
@@ -86,73 +93,76 @@ impl ModelList {
         });
     }
 
-    fn model(&self, at: usize) -> Option<&(Listed, Outlook)> {
-        self.models.as_ref()?.get((*self.shown.get(at)?)?)
-    }
-
-    fn chosen_name(&self) -> Option<&str> {
-        let typed = self.shown.get(self.picker.chosen).map(|_| self.picker.query.text().trim());
-        self.model(self.picker.chosen).map(|(model, _)| model.name.as_str()).or(typed)
-    }
-
-    fn columns(app: &App, model: &Listed, outlook: &Outlook) -> Vec<Span<'static>> {
-        let theme = &app.theme;
-        let (bits, context) = match *outlook {
-            Outlook::Fits { bits, context } => (format!("{bits}-bit"), format::number(context)),
-            Outlook::TooLarge(ref fit) => {
-                (format!("{}-bit", fit.bits), format::number(fit.context))
+    /// Only for the names of their models, and only those that have not told them yet.
+    fn ask_remotes(&mut self, app: &mut App) {
+        for remote in app.config.remotes().iter().cloned() {
+            let name = format!("{}:", remote.name);
+            match self.remote.iter_mut().find(|row| row.name().starts_with(&name)) {
+                None => self.remote.push(Row::Unlisted(name, None)),
+                Some(Row::Unlisted(_, failure @ Some(_))) => *failure = None,
+                Some(_) => continue,
             }
-            _ => Default::default(),
+            app.post.spawn(
+                move || (server::remote::models(&remote), remote),
+                |app, (ids, remote)| {
+                    app.with_screen(|list: &mut Self, app| list.remote_answered(app, remote, ids));
+                },
+            );
+        }
+    }
+
+    fn remote_answered(
+        &mut self,
+        app: &mut App,
+        remote: Remote,
+        ids: Result<Vec<String>, Failure>,
+    ) {
+        let (prefix, chosen) =
+            (format!("{}:", remote.name), self.name(self.picker.chosen).map(String::from));
+        let Some(at) = self.remote.iter().position(|row| row.name() == prefix) else { return };
+        let rows = match ids {
+            Ok(ids) if ids.is_empty() => {
+                let failure = Failure::new(
+                    FailureKind::Remote,
+                    "the server has no models",
+                    "Load one there.",
+                );
+                vec![Row::Unlisted(prefix, Some(failure))]
+            }
+            Ok(ids) => {
+                ids.iter().map(|id| Row::Remote(format!("{prefix}{id}"), remote.clone())).collect()
+            }
+            Err(failure) => vec![Row::Unlisted(prefix, Some(failure))],
         };
-        let (state, style) = match outlook {
-            _ if app.models.name() == Some(&model.name) => ("in use", theme.accent),
-            Outlook::Fits { .. } => ("fits", theme.good),
-            Outlook::TooLarge(_) => ("too large", theme.warning),
-            Outlook::Incomplete => ("partial", theme.warning),
-            Outlook::Unusable(_) => ("unusable", theme.dim),
-        };
-        let size = format!(
-            "{}{}",
-            if model.folder.is_none() { "↓ " } else { "" },
-            format::bytes(model.bytes)
-        );
-        vec![
-            Span::styled(format!("{size:>10} {bits:>6} {context:>8}  "), theme.dim),
-            Span::styled(format!("{state:9}"), style),
-        ]
+        self.remote.splice(at..=at, rows);
+        self.query_changed(app);
+        // A row must not change under a finger that is about to press Enter.
+        let same = (0..self.shown.len()).find(|&at| self.name(at) == chosen.as_deref());
+        self.picker.chosen = same.unwrap_or(self.picker.chosen);
+    }
+
+    fn rows(&self) -> impl Iterator<Item = &Row> + Clone {
+        self.local.iter().flatten().chain(&self.remote)
+    }
+
+    fn row(&self, at: usize) -> Option<&Row> {
+        self.rows().nth((*self.shown.get(at)?)?)
+    }
+
+    fn name(&self, at: usize) -> Option<&str> {
+        let typed = self.shown.get(at).map(|_| self.picker.query.text().trim());
+        self.row(at).map(Row::name).or(typed)
     }
 
     fn details(&self, app: &App, width: usize) -> Vec<Line<'static>> {
-        let theme = &app.theme;
-        let Some((model, outlook)) = self.model(self.picker.chosen) else {
-            let words = "A hub id is downloaded in the background; a folder is used where it is.";
-            return text::paragraph(
-                if self.shown.is_empty() { "" } else { words },
-                theme.dim,
-                width,
-            );
-        };
-        let place = match (model.source, &model.folder) {
-            (Source::Cache, Some(_)) => "In the Hugging Face cache.".to_owned(),
-            (_, Some(folder)) => format!("In {}", folder.display()),
-            (Source::Suggested, None) => format!(
-                "Downloads {} into the Hugging Face cache; {}.",
-                format::bytes(model.bytes),
-                model.note
-            ),
-            (_, None) => "Partly downloaded; choosing it resumes.".to_owned(),
-        };
-        let mut lines = text::paragraph(&place, theme.dim, width);
-        match outlook {
-            Outlook::TooLarge(fit) => lines.extend(text::paragraph(
-                &format::sentence(&format!("{fit}. {}", fit.advice())),
-                theme.warning,
-                width,
-            )),
-            Outlook::Unusable(why) => lines.extend(text::paragraph(why, theme.warning, width)),
-            _ => {}
+        let typed = app.config.remote_model(self.picker.query.text()).and_then(|spec| spec.remote);
+        let words = "A hub id is downloaded in the background; a folder is used where it is.";
+        match (self.row(self.picker.chosen), typed) {
+            (Some(row), _) => row.details(app, width),
+            (None, Some(remote)) => row::remote_warning(app, &remote, width),
+            (None, None) if self.shown.is_empty() => Vec::new(),
+            (None, None) => text::paragraph(words, app.theme.dim, width),
         }
-        lines
     }
 }
 
@@ -165,14 +175,18 @@ impl Screen for ModelList {
         Scope::Models
     }
 
-    fn query_changed(&mut self, _app: &mut App) {
-        let names = self.models.iter().flatten().map(|(model, _)| model.name.as_str());
+    fn query_changed(&mut self, app: &mut App) {
+        let names = self.local.iter().flatten().chain(&self.remote).map(Row::name);
         let typed = self.picker.query.text().trim();
-        self.shown = self.picker.fuzzy(names.clone()).into_iter().map(Some).collect();
+        let mut matches = self.picker.fuzzy(names.clone());
+        // However well a remote one matches, a local one is offered first.
+        matches.sort_by_key(|&index| index >= self.local.as_ref().map_or(0, Vec::len));
+        self.shown = matches.into_iter().map(Some).collect();
         let is_path = typed.starts_with(['/', '.', '~']);
+        let is_id = typed.parse::<RepoId>().is_ok() || app.config.remote_model(typed).is_some();
         if !typed.is_empty()
             && names.clone().all(|name| name != typed)
-            && (is_path || typed.parse::<RepoId>().is_ok() || self.shown.is_empty())
+            && (is_path || is_id || self.shown.is_empty())
         {
             // A whole id is meant as typed, though it may loosely match a longer one.
             let is_part = !is_path
@@ -183,9 +197,11 @@ impl Screen for ModelList {
     }
 
     fn command(&mut self, app: &mut App, action: Action) -> Outcome {
-        match (action, self.chosen_name(), self.purpose) {
+        let is_unlisted = matches!(self.row(self.picker.chosen), Some(Row::Unlisted(..)));
+        match (action, self.name(self.picker.chosen), self.purpose) {
             (Action::CancelDownload, name, _) => app.cancel_download(name),
-            (Action::Choose, ..) if self.models.is_none() => self.chose_early = true,
+            (Action::Choose, ..) if self.local.is_none() => self.chose_early = true,
+            (Action::Choose, ..) if is_unlisted => self.ask_remotes(app),
             (Action::Choose, Some(name), purpose) => {
                 match purpose {
                     Purpose::Answer(question) if !app.is_busy() => app.answer_with(name, question),
@@ -205,7 +221,10 @@ impl Screen for ModelList {
                 Line::default(),
                 Line::styled("Welcome to mlxchat", ui.theme.accent.bold()),
                 Line::styled(
-                    "Models run on this machine, and your chats never leave it.",
+                    match app.config.remotes() {
+                        [] => "Models run on this machine, and your chats never leave it.",
+                        _ => "Your chats stay on this machine, unless you choose a remote model.",
+                    },
                     ui.theme.dim,
                 ),
                 Line::default(),
@@ -220,7 +239,7 @@ impl Screen for ModelList {
         let head =
             Head { title, aside: Vec::new(), placeholder: "Filter, or type any hub id or folder" };
         let cursor = self.picker.draw_head(ui, head, &mut area, buffer);
-        if self.models.is_none() {
+        if self.local.is_none() {
             draw_nothing(ui, "Looking for models…", area, buffer);
             return cursor;
         }
@@ -244,16 +263,15 @@ impl Screen for ModelList {
             );
         }
         for (cells, at) in area.rows().zip(self.picker.visible(area.height.into())) {
-            let (left, right) = match self.model(at) {
-                Some((model, outlook)) => {
-                    let name = format::model(&model.name);
-                    let columns =
-                        if has_columns { Self::columns(app, model, outlook) } else { Vec::new() };
+            let (left, right) = match self.row(at) {
+                Some(row) => {
+                    let (name, columns) =
+                        (format::model(row.name()), row.columns(app, has_columns));
                     // The owner goes first when there is no room for both.
                     let room =
                         usize::from(area.width).saturating_sub(text::spans_width(&columns) + 8);
                     let owner =
-                        model.name.strip_suffix(name).filter(|_| text::width(&model.name) <= room);
+                        row.name().strip_suffix(name).filter(|_| text::width(row.name()) <= room);
                     (
                         vec![
                             text::span(owner.unwrap_or_default(), ui.theme.dim),
@@ -276,10 +294,8 @@ impl Screen for ModelList {
     }
 
     fn hints(&self, app: &App) -> Vec<Hint> {
-        let remote =
-            self.model(self.picker.chosen).is_some_and(|(model, _)| model.folder.is_none());
         let mut hints = vec![
-            (Action::Choose, if remote { "download and use" } else { "use" }).into(),
+            (Action::Choose, self.row(self.picker.chosen).map_or("use", Row::verb)).into(),
             Action::Up.into(),
         ];
         hints.extend((!app.models.downloads.is_empty()).then(|| Action::CancelDownload.into()));
