@@ -99,3 +99,36 @@ impl Filter {
             && (search.is_empty() || fields.into_iter().any(|f| f.to_lowercase().contains(&search)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_text_survives_its_line_and_no_line_yields_a_control_code() {
+        let pieces =
+            ["\\", "n", "\n", "\r", "\x1b[2J", "\u{9b}", " ", ":", "é", "7", "INFO", REQUEST];
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..5000 {
+            let text: String =
+                (0..random.usize(..12)).filter_map(|_| random.choice(pieces)).collect();
+            let (time, source, request) = ("now".into(), "tui".into(), Some("7-1".into()));
+            let record = Record {
+                time,
+                level: Level::INFO,
+                pid: 7,
+                source,
+                request,
+                text: printable(&text),
+            };
+            let line = record.to_line();
+            assert_eq!(line.find('\n'), Some(line.len() - 1));
+            assert_eq!(Record::parse(line.trim_end_matches('\n')), Some(record));
+
+            let forged = Record::parse(&format!("{text} INFO 7 {text}: {text}"));
+            let shown =
+                forged.map(|record| record.to_string() + record.clock()).unwrap_or_default();
+            assert!(!shown.contains(|c: char| c.is_control() && c != '\n'), "{shown:?}");
+        }
+    }
+}

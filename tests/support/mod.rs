@@ -8,12 +8,15 @@ use std::{
     path::{Path, PathBuf},
     process::{Command, Output, Stdio},
     sync::LazyLock,
+    time::{Duration, Instant},
 };
 
 use config::Paths;
+use rustix::process::{Pid, Signal, kill_process};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_mlxchat");
 pub const MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// The folder of [`MODEL`], which the first use downloads into the Hugging Face cache.
 pub fn model() -> &'static Path {
@@ -25,6 +28,24 @@ pub fn model() -> &'static Path {
 /// The inherited variables that would change what a test sees.
 pub fn is_foreign(variable: &str) -> bool {
     variable.starts_with("MLXCHAT_") || (variable.starts_with("MLX_") && variable != "MLX_ROOT")
+}
+
+/// Waits until `check` finds something.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = check() {
+            return found;
+        }
+        assert!(start.elapsed() < PATIENCE, "waited for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// The process may have ended already.
+pub fn signal(pid: u32, signal: Signal) {
+    let _ = kill_process(Pid::from_raw(pid as i32).expect("a process id"), signal);
 }
 
 /// A temporary `MLXCHAT_HOME`.

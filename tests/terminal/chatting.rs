@@ -104,7 +104,7 @@ fn a_killed_runner_fails_one_reply_and_esc_stops_the_next() {
     let (_turn, home) = (take_turn(), Home::warm());
     let mut app = start(endless(&home), 80, 24);
     app.send(STORY).see(" tok/s");
-    pty::signal(runner_of(&app), Signal::KILL);
+    support::signal(runner_of(&app), Signal::KILL);
     app.see("SIGKILL").see("ctrl+r retry");
     let cut = reply(&home, 1).text;
     app.send(CTRL_R).see("2/2");

@@ -4,21 +4,19 @@ mod ahead;
 mod chatting;
 mod first_run;
 mod input;
+mod network;
 #[allow(dead_code)] // shared with the benchmark
 mod pty;
 #[path = "../support/mod.rs"]
 mod support;
 mod ways_out;
 
-use std::{
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::{Duration, Instant},
-};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use chats::{Chat, Message, Store};
 use portable_pty::CommandBuilder;
 use pty::Pty;
-use support::{BINARY, Home};
+use support::{BINARY, Home, eventually};
 
 const F2: &str = "\x1bOQ";
 const F3: &str = "\x1bOR";
@@ -57,18 +55,6 @@ fn without_model(home: &Home) -> Pty {
     let mut app = Pty::spawn(unloadable(home), 80, 24);
     app.see("esc dismiss");
     app
-}
-
-#[track_caller]
-fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
-    let start = Instant::now();
-    loop {
-        if let Some(found) = check() {
-            return found;
-        }
-        assert!(start.elapsed() < Duration::from_secs(90), "waited for {what}");
-        std::thread::sleep(Duration::from_millis(20));
-    }
 }
 
 fn saved_chat(home: &Home) -> Option<Chat> {

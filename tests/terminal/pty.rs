@@ -6,16 +6,14 @@ use std::{
     num::NonZeroU16,
     sync::{Arc, Condvar, Mutex, MutexGuard},
     thread,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use config::{Config, Flags, Paths};
 use portable_pty::{Child, CommandBuilder, ExitStatus, MasterPty, PtySize, native_pty_system};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 
-use crate::support::{self, Home};
-
-const PATIENCE: Duration = Duration::from_secs(90);
+use crate::support::{self, Home, PATIENCE, signal};
 
 /// At this temperature the model all but never ends a reply.
 pub const ENDLESS: [&str; 6] = ["--temperature", "5", "--min-p", "0", "--seed", "1"];
@@ -67,11 +65,6 @@ pub fn chat_with(engine: protocol::Handle) -> anyhow::Result<()> {
         faults: Default::default(),
     };
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(tui::run(options))
-}
-
-pub fn signal(pid: u32, signal: Signal) {
-    let pid = Pid::from_raw(pid as i32).expect("a process id");
-    kill_process(pid, signal).expect("the process exists");
 }
 
 /// Without white space, so that where text wraps does not matter.

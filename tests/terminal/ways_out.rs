@@ -7,7 +7,7 @@ use crate::{
     CTRL_D, eventually,
     pty::{self, Pty},
     reply, saved_chat,
-    support::{BINARY, Home},
+    support::{self, BINARY, Home},
     without_model,
 };
 
@@ -47,7 +47,7 @@ fn signals_restore_the_terminal_and_keep_the_draft() {
         let mut app = without_model(&home);
         app.see(&format!("› {draft}")).send("x");
         draft.push('x');
-        pty::signal(app.see(&format!("› {draft} │")).pid(), signal);
+        support::signal(app.see(&format!("› {draft} │")).pid(), signal);
         app.wait();
         assert_restored(&app);
     }

@@ -92,3 +92,34 @@ fn key_bindings_come_with_their_lines() {
         config.keys().iter().map(|b| format!("{} {} {:?}", b.line, b.command, b.keys)).collect();
     assert_eq!(bindings, [r#"2 new ["ctrl-t"]"#, r#"4 retry ["f5", "f6"]"#, "5 help []"]);
 }
+
+#[test]
+fn no_file_stops_the_app_and_a_save_into_any_is_whole_or_refused() {
+    let keys = "seed sampling sampling.seed speech.speed server.host remotes remotes.a remotes.a.url url \
+        api_key_env models models.m models.'é.1'.sampling keys keys.new mlx.cache_limit bits \"\"";
+    let values = "7|-1|1e999|nan|'é'|'http://a'|\"\"\"\n[x]\n# seed =\"\"\"|[]|[{}]|{}|{ seed = 1 }|\
+        {\nurl = ',', # {\nseed = 2,\n}|1979-05-27|true";
+    let (keys, values): (Vec<_>, Vec<_>) = (keys.split(' ').collect(), values.split('|').collect());
+    let (home, mut random) = (Home::with(""), fastrand::Rng::with_seed(5));
+    for _ in 0..300 {
+        let line = |_| {
+            let (key, value) = (random.choice(&keys).unwrap(), random.choice(&values).unwrap());
+            let line = match random.u8(..12) {
+                0..3 => format!("[{key}]"),
+                3 => format!("[[{key}]]"),
+                _ => format!("{key} = {value}"),
+            };
+            line + random.choice(["\n", "\n", "\r\n", " # note\n"]).unwrap()
+        };
+        let text: String = (0..4).map(line).collect();
+        home.write(&text);
+        let mut config = home.load();
+        match config.set(setting("seed"), &Scope::AllModels, "41") {
+            Ok(()) => {
+                assert_eq!(shown(&config, "seed", None).0, "41", "{text}");
+                assert_eq!(home.read().matches("# note").count(), text.matches("# note").count());
+            }
+            Err(_) => assert_eq!(home.read(), text),
+        }
+    }
+}

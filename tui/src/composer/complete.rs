@@ -96,3 +96,33 @@ pub fn paths(stem: &str) -> Offer {
     };
     Offer { items: found.into_iter().take(MOST_ITEMS).map(item).collect(), chosen: 0 }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::editor::{Edit, Motion};
+
+    #[test]
+    fn in_any_draft_the_word_and_the_mentions_are_what_the_text_has() {
+        let pieces =
+            ["@", "@", "\"", " ", "\n", "\u{3000}", "/", "(", ".", "é", "e\u{301}", "👩‍💻", "a"];
+        let mut random = fastrand::Rng::with_seed(2);
+        for _ in 0..1000 {
+            let mut editor = Editor::default();
+            for _ in 0..12 {
+                match random.u8(..12) {
+                    0 => editor.edit(Edit::Move(Motion::Left)),
+                    1 => editor.paste(&"@fold\n".repeat(11)),
+                    _ => editor.paste(pieces[random.usize(..pieces.len())]),
+                }
+                let text = editor.text();
+                if let Some(word) = word(&editor) {
+                    let written = text[word.start + 1..editor.cursor()].strip_suffix(&word.stem);
+                    assert!(matches!(written, Some("" | "\"")), "{text:?}");
+                }
+                let is_typed = |name: &String| text.contains(name) && !name.contains("fold");
+                assert!(attach::mentions(&editor).iter().all(is_typed), "{text:?}");
+            }
+        }
+    }
+}

@@ -136,6 +136,18 @@ mod tests {
     }
 
     #[test]
+    fn no_reply_from_a_terminal_panics_or_is_typed() {
+        let (mut random, bell) =
+            (fastrand::Rng::with_seed(3), KeyEvent::new(KeyCode::Char('g'), KeyModifiers::CONTROL));
+        for _ in 0..3000 {
+            let letters = (0..random.usize(..12))
+                .filter_map(|_| random.choice([':', '/', '/', 'f', '0', 'é', '+']));
+            let inputs = decoded(&format!("11;rgb{}", letters.collect::<String>()), bell);
+            assert!(matches!(inputs[..], [] | [Input::Background(_)]));
+        }
+    }
+
+    #[test]
     fn typing_after_a_real_alt_bracket_is_kept() {
         let key = |c| KeyEvent::from(KeyCode::Char(c));
         assert_eq!(decoded("1a", key('b')), ['1', 'a', 'b'].map(|c| Input::Key(key(c))));

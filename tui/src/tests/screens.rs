@@ -114,7 +114,7 @@ fn a_resize_wraps_the_text_again() {
 #[test]
 fn no_sequence_of_keys_and_events_panics() {
     let keys = "up down left right tab tab enter enter esc pageup pagedown home end a e r o n b m space backspace ctrl-r \
-        ctrl-p ctrl-j ctrl-c ctrl-n ctrl-f ctrl-z alt-e alt-o shift-left ctrl-home f1 f3";
+        ctrl-p ctrl-j ctrl-c ctrl-n ctrl-f ctrl-z alt-e alt-o shift-left ctrl-home f1 f3 f4 alt-s";
     let keys: Vec<_> = keys.split(' ').collect();
     for seed in 0..6 {
         let (mut random, mut rig) = (fastrand::Rng::with_seed(seed), chat());
