@@ -31,10 +31,11 @@ fn everything_about_a_chat_comes_back() {
 fn only_the_owner_can_read_any_of_the_files() {
     let folder = Folder::new();
     let mode = |path: &PathBuf| path.metadata().unwrap().permissions().mode() & 0o777;
-    for _ in ["new", "restored from a backup"] {
+    // The database, its two side files, and a copy of each chat.
+    for (_, files) in [("new", 4), ("restored from a backup", 5)] {
         let mut store = folder.store();
         saved(&mut store, "q", "a");
-        assert_eq!(folder.files().iter().map(mode).collect::<Vec<_>>(), [0o600; 4]);
+        assert_eq!(folder.files().iter().map(mode).collect::<Vec<_>>(), vec![0o600; files]);
         drop(store);
         std::fs::set_permissions(folder.path(), PermissionsExt::from_mode(0o644)).unwrap();
     }
