@@ -1,11 +1,11 @@
-//! Tiny Llama checkpoints with random weights, written by MLX's own conversions.
+//! Tiny checkpoints with random weights, written by MLX's own conversions.
 
 use std::{collections::BTreeMap, fs, path::Path};
 
 use kernels::Isa;
 use mlx_bridge::{Array, Dtype, try_array_to_raw_bytes};
 use prompt::ModelConfig;
-use safetensors::tensor::TensorView;
+use safetensors::{SafeTensors, tensor::TensorView};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -21,6 +21,7 @@ const HIDDEN: usize = 128;
 const INTERMEDIATE: usize = 192;
 const LAYERS: usize = 3;
 const HEAD: usize = 32;
+const FAMILIES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/families");
 
 #[derive(Clone)]
 pub struct Tensor {
@@ -78,6 +79,39 @@ impl Tiny {
         }
         tiny.floats("model.norm.weight".into(), &[HIDDEN], 0.5, 1.5);
         tiny.matrix("lm_head", VOCABULARY, HIDDEN, false);
+        tiny
+    }
+
+    /// One of mlx-lm's tiny checkpoints, with our vocabulary in place of its own.
+    pub fn family(name: &str) -> Self {
+        let read = |file: &str| fs::read(Path::new(FAMILIES).join(name).join(file)).unwrap();
+        let mut tiny = Self {
+            config: serde_json::from_slice(&read("config.json")).unwrap(),
+            tensors: BTreeMap::new(),
+            shards: 1,
+            dtype: Dtype::Bfloat16,
+            random: fastrand::Rng::with_seed(1),
+        };
+        for key in [
+            "/vocab_size",
+            "/text_config/vocab_size",
+            "/vocab_size_per_layer_input",
+            "/text_config/vocab_size_per_layer_input",
+        ] {
+            tiny.config.pointer_mut(key).into_iter().for_each(|size| *size = VOCABULARY.into());
+        }
+        for (name, view) in SafeTensors::deserialize(&read("model.safetensors")).unwrap().tensors()
+        {
+            let shape = view.shape().to_vec();
+            if name.contains("embed_tokens") || name.contains("lm_head") {
+                tiny.floats(name, &[VOCABULARY, shape[1]], -0.4, 0.4);
+            } else {
+                tiny.tensors.insert(
+                    name,
+                    Tensor { dtype: view.dtype(), shape, bytes: view.data().to_vec() },
+                );
+            }
+        }
         tiny
     }
 
@@ -150,6 +184,12 @@ impl Tiny {
         }
         folder
     }
+}
+
+/// Each architecture by name. Sliding windows are 8 positions wide, and the context holds 2,048.
+pub fn families() -> impl Iterator<Item = (&'static str, Tiny)> {
+    let names = prompt::FAMILIES.iter().map(|family| family.model_types[0]);
+    names.chain(["mistral3", "gemma4-moe"]).map(|name| (name, Tiny::family(name)))
 }
 
 pub fn options(isa: Isa, threads: usize) -> LoadOptions {

@@ -43,6 +43,7 @@ mx::Dtype to_mlx(Dtype dtype) {
 
 std::unique_ptr<ArrayList> new_list() { return std::make_unique<ArrayList>(); }
 void push(ArrayList& list, const RawArray& a) { list.push_back(a); }
+Owned item(const ArrayList& list, size_t index) { return own(list.at(index)); }
 
 Dims shape(const RawArray& a) noexcept { return {a.shape().data(), a.ndim()}; }
 
@@ -93,6 +94,10 @@ Owned slice_update(const RawArray& a, const RawArray& update, size_t axis, int32
 Owned concatenate(const ArrayList& parts, int32_t axis) { return own(mx::concatenate(parts, axis)); }
 Owned take(const RawArray& a, const RawArray& indices) { return own(mx::take(a, clamped(indices, a), 0)); }
 
+Owned take_from_rows(const RawArray& a, const RawArray& indices) {
+  return own(mx::take_along_axis(a, clamped(indices, mx::swapaxes(a, 0, -1)), -1));
+}
+
 Owned put(const RawArray& a, const RawArray& indices, const RawArray& values) {
   return own(mx::put_along_axis(a, clamped(indices, a), values, 0));
 }
@@ -102,6 +107,9 @@ Owned unary(Unary op, const RawArray& a) {
     case Unary::Log: return own(mx::log(a));
     case Unary::Negative: return own(mx::negative(a));
     case Unary::Sigmoid: return own(mx::sigmoid(a));
+    case Unary::Exp: return own(mx::exp(a));
+    case Unary::Tanh: return own(mx::tanh(a));
+    case Unary::InverseRoot: return own(mx::rsqrt(a));
     case Unary::IsNan: return own(mx::isnan(a));
   }
   unknown("operation");
@@ -114,6 +122,8 @@ Owned binary(Binary op, const RawArray& a, const RawArray& b) {
     case Binary::Multiply: return own(mx::multiply(a, b));
     case Binary::Divide: return own(mx::divide(a, b));
     case Binary::Minimum: return own(mx::minimum(a, b));
+    case Binary::Maximum: return own(mx::maximum(a, b));
+    case Binary::LogAddExp: return own(mx::logaddexp(a, b));
     case Binary::Less: return own(mx::less(a, b));
     case Binary::Xor: return own(mx::bitwise_xor(a, b));
     case Binary::ShiftRight: return own(mx::right_shift(a, b));
@@ -124,6 +134,7 @@ Owned binary(Binary op, const RawArray& a, const RawArray& b) {
 Owned row_op(RowOp op, const RawArray& a) {
   switch (op) {
     case RowOp::Max: return own(mx::max(a, -1, true));
+    case RowOp::Sum: return own(mx::sum(a, -1, true));
     case RowOp::Any: return own(mx::any(a, -1, true));
     case RowOp::ArgMax: return own(mx::argmax(a, -1, true));
     case RowOp::ArgSort: return own(mx::argsort(a, -1));
@@ -142,11 +153,18 @@ Owned matmul(const RawArray& a, const RawArray& b) { return own(mx::matmul(a, b)
 Owned rms_norm(const RawArray& x, const RawArray& weight, float eps) { return own(mx::fast::rms_norm(x, weight, eps)); }
 
 Owned rope(const RawArray& x, const RawArray& periods, int32_t offset) {
-  return own(mx::fast::rope(x, x.shape(-1), false, std::nullopt, 1.0f, offset, periods));
+  return own(mx::fast::rope(x, 2 * periods.shape(0), false, std::nullopt, 1.0f, offset, periods));
 }
 
-Owned causal_attention(const RawArray& q, const RawArray& k, const RawArray& v, float scale) {
-  return own(mx::fast::scaled_dot_product_attention(q, k, v, scale, -1, "causal"));
+Owned attention(const ArrayList& qkv, float scale, const ArrayList& mask, const ArrayList& sinks) {
+  auto first = [](const ArrayList& list) { return list.empty() ? std::nullopt : std::optional(list[0]); };
+  return own(mx::fast::scaled_dot_product_attention(
+      qkv.at(0), qkv.at(1), qkv.at(2), scale, -1, mask.empty() ? "causal" : "", first(mask), first(sinks)));
+}
+
+std::unique_ptr<ArrayList> delta_rule(const ArrayList& in) {
+  return std::make_unique<ArrayList>(
+      mx::fast::gated_delta_update(in.at(0), in.at(1), in.at(2), in.at(3), in.at(4), in.at(5)));
 }
 
 void eval(const ArrayList& arrays) { mx::eval(arrays); }

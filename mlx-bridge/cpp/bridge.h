@@ -49,6 +49,7 @@ inline Owned own(mx::array a) {
 
 std::unique_ptr<ArrayList> new_list();
 void push(ArrayList& list, const RawArray& a);
+Owned item(const ArrayList& list, size_t index);
 
 Dims shape(const RawArray& a) noexcept;
 Dtype dtype(const RawArray& a);
@@ -63,6 +64,7 @@ Owned slice(const RawArray& a, size_t axis, int32_t start, int32_t stop);
 Owned slice_update(const RawArray& a, const RawArray& update, size_t axis, int32_t start);
 Owned concatenate(const ArrayList& parts, int32_t axis);
 Owned take(const RawArray& a, const RawArray& indices);
+Owned take_from_rows(const RawArray& a, const RawArray& indices);
 Owned put(const RawArray& a, const RawArray& indices, const RawArray& values);
 
 Owned unary(Unary op, const RawArray& a);
@@ -72,7 +74,8 @@ Owned select(const RawArray& condition, const RawArray& yes, const RawArray& no)
 Owned matmul(const RawArray& a, const RawArray& b);
 Owned rms_norm(const RawArray& x, const RawArray& weight, float eps);
 Owned rope(const RawArray& x, const RawArray& periods, int32_t offset);
-Owned causal_attention(const RawArray& q, const RawArray& k, const RawArray& v, float scale);
+Owned attention(const ArrayList& qkv, float scale, const ArrayList& mask, const ArrayList& sinks);
+std::unique_ptr<ArrayList> delta_rule(const ArrayList& inputs);
 
 Owned kernel(rust::Box<Job> job, const ArrayList& inputs, Dims shape, Dtype dtype);
 void throw_now(rust::Str message);

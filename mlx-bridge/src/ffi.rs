@@ -27,6 +27,9 @@ mod bridge {
         Negative,
         Sigmoid,
         IsNan,
+        Exp,
+        Tanh,
+        InverseRoot,
     }
 
     enum Binary {
@@ -35,6 +38,8 @@ mod bridge {
         Multiply,
         Divide,
         Minimum,
+        Maximum,
+        LogAddExp,
         Less,
         Xor,
         ShiftRight,
@@ -43,6 +48,7 @@ mod bridge {
     /// Operations along the last axis. Reductions keep it, with length 1.
     enum RowOp {
         Max,
+        Sum,
         Any,
         ArgMax,
         ArgSort,
@@ -80,6 +86,8 @@ mod bridge {
         fn new_list() -> Result<UniquePtr<ArrayList>>;
         fn push(list: Pin<&mut ArrayList>, a: &RawArray) -> Result<()>;
 
+        fn item(list: &ArrayList, index: usize) -> Result<UniquePtr<RawArray>>;
+
         fn shape(a: &RawArray) -> &[i32];
         fn dtype(a: &RawArray) -> Result<Dtype>;
         fn from_bytes(bytes: &[u8], shape: &[i32], dtype: Dtype) -> Result<UniquePtr<RawArray>>;
@@ -98,6 +106,7 @@ mod bridge {
         ) -> Result<UniquePtr<RawArray>>;
         fn concatenate(parts: &ArrayList, axis: i32) -> Result<UniquePtr<RawArray>>;
         fn take(a: &RawArray, indices: &RawArray) -> Result<UniquePtr<RawArray>>;
+        fn take_from_rows(a: &RawArray, indices: &RawArray) -> Result<UniquePtr<RawArray>>;
         fn put(a: &RawArray, indices: &RawArray, values: &RawArray) -> Result<UniquePtr<RawArray>>;
 
         fn unary(op: Unary, a: &RawArray) -> Result<UniquePtr<RawArray>>;
@@ -111,12 +120,14 @@ mod bridge {
         fn matmul(a: &RawArray, b: &RawArray) -> Result<UniquePtr<RawArray>>;
         fn rms_norm(x: &RawArray, weight: &RawArray, eps: f32) -> Result<UniquePtr<RawArray>>;
         fn rope(x: &RawArray, periods: &RawArray, offset: i32) -> Result<UniquePtr<RawArray>>;
-        fn causal_attention(
-            q: &RawArray,
-            k: &RawArray,
-            v: &RawArray,
+        /// `mask` and `sinks` have one array or none.
+        fn attention(
+            qkv: &ArrayList,
             scale: f32,
+            mask: &ArrayList,
+            sinks: &ArrayList,
         ) -> Result<UniquePtr<RawArray>>;
+        fn delta_rule(inputs: &ArrayList) -> Result<UniquePtr<ArrayList>>;
 
         fn kernel(
             job: Box<Job>,

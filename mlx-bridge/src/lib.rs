@@ -16,6 +16,6 @@ pub use array::{Array, Element};
 pub use error::{Error, Result};
 pub use ffi::{Binary, Dtype, RowOp, Unary};
 pub use kernel::{panic_text, take_kernel_failure, try_kernel};
-pub use ops::{try_causal_attention, try_concatenate, try_matmul};
+pub use ops::{try_attention, try_concatenate, try_delta_rule, try_matmul};
 pub use quantized::{Quantized, try_gather_matmul};
 pub use runtime::{try_array_to_raw_bytes, try_async_eval, try_eval, try_synchronize};

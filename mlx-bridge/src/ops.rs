@@ -35,6 +35,11 @@ impl Array {
         Self::wrap(ffi::take(self.raw(), indices.raw()))
     }
 
+    /// From each row, the elements that the same row of `indices` names. One out of range reads the last.
+    pub fn try_take_from_rows(&self, indices: &Self) -> Result<Self> {
+        Self::wrap(ffi::take_from_rows(self.raw(), indices.raw()))
+    }
+
     /// This vector with `values` at `indices`. An index out of range writes the last element.
     pub fn try_put(&self, indices: &Self, values: &Self) -> Result<Self> {
         Self::wrap(ffi::put(self.raw(), indices.raw(), values.raw()))
@@ -65,7 +70,7 @@ impl Array {
         Self::wrap(ffi::rms_norm(self.raw(), weight.raw(), eps))
     }
 
-    /// Rotates `[batch, heads, tokens, size]`, pairing each half of a head with the other.
+    /// Rotates `[batch, heads, tokens, size]`, pairing a head's first dimensions with as many after them.
     /// `periods` holds the positions per radian of each pair.
     pub fn try_rope(&self, periods: &Self, first_position: usize) -> Result<Self> {
         Self::wrap(ffi::rope(self.raw(), periods.raw(), int(first_position)?))
@@ -80,12 +85,26 @@ pub fn try_concatenate(parts: &[Array], axis: usize) -> Result<Array> {
     Array::wrap(ffi::concatenate(&*list(parts)?, int(axis)?))
 }
 
-/// The queries stand at the last positions of the keys.
-pub fn try_causal_attention(
-    queries: &Array,
-    keys: &Array,
-    values: &Array,
+/// Of queries, keys and values, each `[1, heads, tokens, size]`. `mask` says which keys each query sees;
+/// without one, the queries stand at the last positions of the keys and see those before them. `sinks` has
+/// a logit for each head that takes part in its softmax.
+pub fn try_attention(
+    qkv: [&Array; 3],
     scale: f32,
+    mask: Option<&Array>,
+    sinks: Option<&Array>,
 ) -> Result<Array> {
-    Array::wrap(ffi::causal_attention(queries.raw(), keys.raw(), values.raw(), scale))
+    Array::wrap(ffi::attention(&*list(qkv)?, scale, &*list(mask)?, &*list(sinks)?))
+}
+
+/// The gated delta rule's results and its new state. Queries, keys and values are `[1, tokens, heads,
+/// size]`, decays and strengths `[1, tokens, heads]`, and a state `[1, heads, value size, key size]`.
+pub fn try_delta_rule(
+    qkv: [&Array; 3],
+    decays: &Array,
+    strengths: &Array,
+    state: &Array,
+) -> Result<[Array; 2]> {
+    let outputs = ffi::delta_rule(&*list(qkv.into_iter().chain([decays, strengths, state]))?)?;
+    Ok([Array::wrap(ffi::item(&outputs, 0))?, Array::wrap(ffi::item(&outputs, 1))?])
 }

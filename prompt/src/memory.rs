@@ -1,13 +1,11 @@
-//! What a model needs of memory, and whether it fits.
+//! Whether a model fits in memory.
 
 use bytesize::ByteSize;
 use protocol::{Failure, FailureKind};
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
 
-use crate::{ModelConfig, Quantization};
+use crate::{Footprint, ModelConfig};
 
-/// The program, MLX, the tokenizer and a step's activations.
-const OVERHEAD: u64 = 150_000_000;
 const LARGEST_DEFAULT_CONTEXT: usize = 32_768;
 /// A model that leaves memory for fewer tokens is no use for a chat.
 const SMALLEST_DEFAULT_CONTEXT: usize = 512;
@@ -17,51 +15,6 @@ const CONTEXT_BLOCK: usize = 256;
 /// A number of bytes as people read it, such as `3.4 GB`.
 pub fn size(bytes: u64) -> String {
     ByteSize(bytes).display().si().to_string()
-}
-
-/// Bytes that a loaded model holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Footprint {
-    pub weights: u64,
-    pub kv_per_token: u64,
-}
-
-impl Footprint {
-    /// `bits` is what [`ModelConfig::run_bits`] gave.
-    pub fn of(config: &ModelConfig, bits: u8) -> Self {
-        let quantization = config.quantization.clone().unwrap_or(Quantization::at_load(bits));
-        let matrix = |path: &str, width: usize| quantization.bytes(path, width, config.hidden);
-        let (queries, keys) = (config.heads * config.head_dim, config.kv_heads * config.head_dim);
-        let projections = [
-            ("self_attn.q_proj", queries),
-            ("self_attn.k_proj", keys),
-            ("self_attn.v_proj", keys),
-            ("self_attn.o_proj", queries),
-            ("mlp.gate_proj", config.intermediate),
-            ("mlp.up_proj", config.intermediate),
-            ("mlp.down_proj", config.intermediate),
-        ];
-        let mut weights = matrix("model.embed_tokens", config.vocabulary);
-        if !config.tied_embeddings {
-            weights += matrix("lm_head", config.vocabulary);
-        }
-        for layer in 0..config.layers {
-            for (name, width) in projections {
-                weights += matrix(&format!("model.layers.{layer}.{name}"), width);
-            }
-        }
-        let kv_per_token = config.layers * config.kv_heads * 2 * (config.head_dim * 2 + 4);
-        Self { weights, kv_per_token: kv_per_token as u64 }
-    }
-
-    /// Everything, with `context` tokens in the cache.
-    pub fn total(&self, context: usize) -> u64 {
-        (self.weights + OVERHEAD).saturating_add(self.kv_per_token.saturating_mul(context as u64))
-    }
-
-    fn largest_context(&self, available: u64) -> usize {
-        (available.saturating_sub(self.total(0)) / self.kv_per_token) as usize
-    }
 }
 
 /// Bytes that this process could still take without swapping or passing its container's limit.
@@ -86,17 +39,34 @@ pub fn fit(
     requested_context: Option<usize>,
     available: u64,
 ) -> Result<usize, DoesNotFit> {
-    let own = |context: usize| context.min(config.max_positions);
+    fit_sizes(
+        |bits| Footprint::of(config, bits),
+        config.max_positions,
+        bits,
+        requested_context,
+        available,
+    )
+}
+
+/// [`fit`], for a model of which only the sizes are known.
+pub fn fit_sizes(
+    footprint_at: impl Fn(u8) -> Footprint,
+    max_positions: usize,
+    bits: u8,
+    requested_context: Option<usize>,
+    available: u64,
+) -> Result<usize, DoesNotFit> {
+    let own = |context: usize| context.min(max_positions);
     let smallest = own(SMALLEST_DEFAULT_CONTEXT);
     let least = requested_context.map_or(smallest, own);
     let most = own(requested_context.unwrap_or(LARGEST_DEFAULT_CONTEXT));
-    let footprint = Footprint::of(config, bits);
-    let room = footprint.largest_context(available);
+    let footprint = footprint_at(bits);
+    let room = footprint.largest_context(available, most);
     let rounded = room - room % CONTEXT_BLOCK;
     if room >= least {
         return Ok(if room >= most { most } else { rounded.max(least) });
     }
-    let fits_at = |&fewer: &u8| Footprint::of(config, fewer).total(least) <= available;
+    let fits_at = |&fewer: &u8| footprint_at(fewer).total(least) <= available;
     Err(DoesNotFit {
         needed: footprint.total(least),
         available,

@@ -1,7 +1,10 @@
 //! The step: a forward pass over uneven rows from several sequences, then sampling. Prefill and decode
 //! are both this one step, on either form of the fused operations.
 
+mod batch;
 mod cache;
+#[cfg(test)]
+mod cache_tests;
 pub mod cpu;
 mod draw;
 #[cfg(test)]
@@ -17,10 +20,11 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::AtomicBool},
 };
 
-pub use cache::{Cache, Mark};
+use batch::{Batch, Span};
+pub use cache::{Cache, Kv, Mark};
 pub use draw::Draw;
-use kernels::{Cpu, Isa};
-use mlx_bridge::{Array, try_concatenate};
+use kernels::{Cpu, Isa, PAGE};
+use mlx_bridge::Array;
 use protocol::{Failure, FailureKind};
 
 use crate::{
@@ -97,8 +101,7 @@ impl StepOptions<'_> {
 }
 
 pub trait Backend: Sized + 'static {
-    /// One sequence's keys and values.
-    type Kv;
+    type Kv: Kv;
 
     /// Tokens to a prefill step.
     const PREFILL_CHUNK: usize;
@@ -113,7 +116,18 @@ pub trait Backend: Sized + 'static {
 
     fn graph(&self) -> &Graph;
 
-    fn new_cache(&self) -> Cache<Self::Kv>;
+    fn new_cache(&self) -> Cache<Self::Kv> {
+        Cache::new(self.graph())
+    }
+
+    /// A cache of its own that holds what `cache` does up to `mark`, or else up to the latest state before
+    /// it. Nothing may be in flight.
+    fn share(&self, cache: &Cache<Self::Kv>, mark: Mark) -> mlx_bridge::Result<Cache<Self::Kv>>;
+
+    /// The most that a cache of `positions` takes.
+    fn cache_bytes(&self, positions: usize) -> usize {
+        self.graph().footprint.cache(positions.next_multiple_of(PAGE)) as usize
+    }
 
     /// Memory that MLX's own figures leave out, with a cache of `positions`.
     fn bytes_outside_mlx(&self, positions: usize) -> usize;
@@ -143,35 +157,5 @@ pub trait Backend: Sized + 'static {
     /// Brings `file` up to date with `cache`, which holds a prefix of `tokens`. Nothing may be in flight.
     fn save(&self, _cache: &Cache<Self::Kv>, _tokens: &[u32], _file: &Path) -> io::Result<()> {
         Ok(())
-    }
-}
-
-/// The feeds of a step, laid end to end.
-struct Batch {
-    tokens: Array,
-    /// Each feed's rows.
-    rows: Vec<Range<usize>>,
-    wanted: Vec<u32>,
-}
-
-impl Batch {
-    fn of<B: Backend>(feeds: &[Feed<'_, B>]) -> mlx_bridge::Result<Self> {
-        let (mut rows, mut wanted, mut start) = (Vec::new(), Vec::new(), 0);
-        for feed in feeds {
-            let len = feed.tokens.rows();
-            if len == 0 || feed.wanted.end > len {
-                return Err(mlx_bridge::Error::new(
-                    "a step was asked for logits of tokens that it was not fed",
-                ));
-            }
-            rows.push(start..start + len);
-            wanted.extend(feed.wanted.clone().map(|row| (start + row) as u32));
-            start += len;
-        }
-        if wanted.is_empty() {
-            return Err(mlx_bridge::Error::new("a step was asked for no logits"));
-        }
-        let tokens: Vec<Array> = feeds.iter().map(|feed| feed.tokens.clone()).collect();
-        Ok(Self { tokens: try_concatenate(&tokens, 0)?, rows, wanted })
     }
 }

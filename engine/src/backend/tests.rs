@@ -25,7 +25,7 @@ pub fn on_cpu(folder: &Path, bits: u8) -> CpuBackend {
     load(folder, bits, &options(Isa::best(), 2)).unwrap()
 }
 
-fn relative_error(got: &[f32], want: &[f32]) -> f32 {
+pub fn relative_error(got: &[f32], want: &[f32]) -> f32 {
     assert_eq!(got.len(), want.len());
     let wrong: f32 = got.iter().zip(want).map(|(got, want)| (got - want).powi(2)).sum();
     (wrong / want.iter().map(|value| value * value).sum::<f32>()).sqrt()

@@ -1,32 +1,85 @@
-//! A model is a short list of fused operations over a checkpoint's tensors. Building that list checks
-//! every name and shape without reading a weight; a backend then loads it and runs it.
+//! A model's graph, bound to a checkpoint's tensors. Binding checks every name and shape without reading
+//! a matrix; a backend then loads them and runs the graph.
 
+mod bind;
 mod checkpoint;
-mod graph;
-mod llama;
 
-use std::path::Path;
+use std::{ops::Range, path::Path};
 
 pub use checkpoint::{Checkpoint, Tensor, Weight};
-pub use graph::{Graph, Matrix, Op, Value};
-use prompt::ModelConfig;
+use kernels::Layout;
+use prompt::{
+    Footprint, ModelConfig,
+    model::{self, Op},
+};
 
+use self::bind::Binder;
 use crate::Result;
 
 /// A model that is ready to be loaded.
 pub struct Blueprint {
     pub graph: Graph,
+    /// Each expert has its own.
     pub matrices: Vec<Matrix>,
     pub checkpoint: Checkpoint,
+}
+
+pub struct Graph {
+    pub model: model::Graph,
+    /// The values of the model's vectors.
+    pub vectors: Vec<Vec<f32>>,
+    /// For each of the model's matrices, where it stands among the blueprint's.
+    pub places: Vec<Range<usize>>,
+    /// The layers that have a cache.
+    pub layers: usize,
+    pub vocabulary: usize,
+    /// What a step of one token reads.
+    pub weight_bytes: usize,
+    pub footprint: Footprint,
+}
+
+/// Several of the checkpoint's matrices that read the same input, stacked.
+pub struct Matrix {
+    pub parts: Vec<Weight>,
+    /// Its format holds every part without loss, unless `quantize_to` is set.
+    pub layout: Layout,
+    pub quantize_to: Option<u8>,
+    /// Of all parts, in order.
+    pub bias: Option<Vec<f32>>,
 }
 
 impl Blueprint {
     /// A float checkpoint will be quantized to `bits` if that is 4 or 8.
     pub fn read(folder: &Path, config: &ModelConfig, bits: u8) -> Result<Self> {
         let checkpoint = Checkpoint::open(folder, config.quantization.clone())?;
-        let quantize_to = (config.quantization.is_none() && bits < 16).then_some(bits);
-        let mut builder = graph::Builder::new(checkpoint, config, quantize_to);
-        llama::build(config, &mut builder)?;
-        Ok(builder.finish())
+        let model = config.graph.clone();
+        let binder =
+            Binder::new(&checkpoint, &model, config.quantization.is_none().then_some(bits));
+        let (mut matrices, mut places) = (Vec::new(), Vec::new());
+        for matrix in &model.matrices {
+            places.push(matrices.len()..matrices.len() + matrix.copies());
+            matrices.extend(binder.matrices(matrix)?);
+        }
+        let vectors =
+            model.vectors.iter().map(|vector| Ok(binder.vector(vector)?)).collect::<Result<_>>()?;
+
+        let bytes = |matrix: usize| matrices[places[matrix].start].layout.bytes();
+        let read = model.nodes.iter().map(|node| match node.op {
+            Op::Linear { matrix, .. } => bytes(matrix),
+            Op::Experts(experts) => {
+                experts.chosen * experts.matrices.map(bytes).iter().sum::<usize>()
+            }
+            _ => 0,
+        });
+        let graph = Graph {
+            weight_bytes: read.sum(),
+            layers: model.layers.len(),
+            vocabulary: config.vocabulary,
+            footprint: Footprint::of(config, bits),
+            model,
+            vectors,
+            places,
+        };
+        Ok(Self { graph, matrices, checkpoint })
     }
 }

@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use prompt::{ModelConfig, ModelError};
+use prompt::{ModelConfig, ModelError, model::Layer};
 use serde_json::{Value, json};
 
 use crate::folders::{SMOL_FOLDER, folder};
@@ -19,23 +19,32 @@ pub fn llama(changes: Value) -> Result<ModelConfig, ModelError> {
 #[test]
 fn the_real_model_has_its_published_shape() {
     let c = ModelConfig::read(&SMOL_FOLDER).unwrap();
-    let shape = [c.hidden, c.layers, c.heads, c.kv_heads, c.head_dim, c.intermediate, c.vocabulary];
-    assert_eq!(shape, [576, 30, 9, 3, 64, 1536, 49_152]);
-    assert_eq!((c.max_positions, c.norm_eps, c.tied_embeddings), (8192, 1e-5, true));
+    assert_eq!((c.vocabulary, c.max_positions, c.graph.norm_eps), (49_152, 8192, 1e-5));
+    assert_eq!(
+        c.graph.layers,
+        [Layer::Attention { kv_heads: 3, head_size: 64, sliding: false }; 30]
+    );
+    assert_eq!(c.parameters(), 134_479_872);
+    // Five a layer, the embedding, the head, and two that drop the rows whose logits are not wanted.
+    assert_eq!(c.graph.nodes.len(), 5 * 30 + 4);
 }
 
 #[test]
 fn what_we_do_not_implement_is_refused_by_name() {
     for (changes, name) in [
-        (json!({"model_type": "gemma3"}), "gemma3"),
+        (json!({"model_type": "gemma2"}), "gemma2"),
+        (json!({"model_type": "mistral3", "text_config": {"model_type": "mistral4"}}), "mistral4"),
+        (json!({"attn_logit_softcapping": 50}), "attn_logit_softcapping"),
+        (json!({"use_bidirectional_attention": true}), "use_bidirectional_attention"),
+        (json!({"layer_types": ["full_attention"]}), "1 of 16 layers"),
         (json!({"architectures": ["LlamaForSequenceClassification"]}), "Classification"),
         (json!({"hidden_act": "gelu"}), "gelu"),
-        (json!({"layer_types": ["sliding_attention"]}), "sliding_attention"),
-        (json!({"rope_scaling": {"type": "dynamic", "factor": 2}}), "dynamic"),
-        (json!({"rope_parameters": {"rope_type": "yarn"}}), "yarn"),
+        (json!({"layer_types": vec!["mamba"; 16]}), "mamba"),
+        (json!({"rope_scaling": {"type": "axial", "factor": 2}}), "axial"),
+        (json!({"rope_parameters": {"rope_type": "longrope", "long_factor": [1]}}), "long_factor"),
         (json!({"rope_scaling": {"type": "linear", "factor": 0}}), "factor"),
         (json!({"rope_traditional": true}), "rope_traditional"),
-        (json!({"partial_rotary_factor": 0.5}), "partial_rotary_factor"),
+        (json!({"partial_rotary_factor": 1.5}), "partial_rotary_factor"),
         (json!({"num_attention_heads": 0}), "num_attention_heads"),
         (json!({"num_hidden_layers": 1_000_000_000}), "num_hidden_layers"),
         (json!({"hidden_size": -1}), "hidden_size"),
@@ -43,7 +52,7 @@ fn what_we_do_not_implement_is_refused_by_name() {
         (json!({"num_key_value_heads": 5}), "num_key_value_heads"),
         (json!({"head_dim": 100}), "head_dim"),
         (json!({"intermediate_size": 1000}), "intermediate_size"),
-        (json!({"head_dim": 512}), "head_dim"),
+        (json!({"head_dim": 1024}), "head_dim"),
     ] {
         let message = llama(changes).unwrap_err().to_string();
         assert!(message.contains(name) && message.contains("config.json"), "{name}: {message}");
@@ -83,7 +92,7 @@ fn rope_frequencies_follow_the_base_and_the_scaling() {
         (json!({"rope_scaling": {"type": "linear", "factor": 4}}), [0.25, 0.0025, 3.333_803_7e-5]),
         (json!({"rope_theta": 5e5, "rope_scaling": llama3}), [1.0, 4.295_567e-4, 9.418_306e-8]),
     ] {
-        let got = llama(changes).unwrap().rope.inverse_frequencies(64);
+        let got = llama(changes).unwrap().graph.ropes.remove(0).inverse_frequencies;
         for (got, want) in [got[0], got[16], got[31]].into_iter().zip(want) {
             assert!((got / want - 1.0).abs() < 1e-5, "{got} is not {want}");
         }

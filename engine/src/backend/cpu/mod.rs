@@ -5,6 +5,7 @@
 
 mod disk;
 mod kv_file;
+mod memory;
 mod packed;
 mod packed_cache;
 mod pages;
@@ -25,12 +26,9 @@ use mlx_bridge::{Array, Dtype, try_kernel};
 pub use packed_cache::forget_packed_weights;
 
 use self::{
-    kv_file::KvFile,
-    packed::PackedWeights,
-    pages::{Pages, SharedPages},
-    pass::{Pass, Sequence},
+    kv_file::KvFile, memory::MemoryLayout, packed::PackedWeights, pages::Pages, pass::Pass,
 };
-use super::{Backend, Batch, Cache, Draw, Feed, LoadOptions, LoadWatcher, StepOptions, unpoisoned};
+use super::{Backend, Batch, Cache, Draw, Feed, LoadOptions, LoadWatcher, Mark, StepOptions};
 use crate::{
     Result,
     model::{Blueprint, Graph},
@@ -43,6 +41,7 @@ pub struct CpuBackend(Arc<Shared>);
 struct Shared {
     graph: Graph,
     weights: PackedWeights,
+    memory: MemoryLayout,
     options: LoadOptions,
     spare_buffers: Mutex<Vec<Buffer>>,
     /// Of all that decides the values in a KV cache.
@@ -50,7 +49,7 @@ struct Shared {
 }
 
 impl Backend for CpuBackend {
-    type Kv = SharedPages;
+    type Kv = Pages;
 
     const PREFILL_CHUNK: usize = 128;
     const FAILURE_SPARES_CACHE: bool = true;
@@ -63,28 +62,32 @@ impl Backend for CpuBackend {
         let cache = options.weight_cache.as_deref();
         let weights = PackedWeights::load(&blueprint, &mut options.cpu(), cache, watcher)?;
         let (graph, mut hasher) = (blueprint.graph, DefaultHasher::new());
-        (weights.fingerprint, options.isa.name(), env!("CARGO_PKG_VERSION"), graph.heads)
+        // The graph holds floats, which have no hash.
+        let model = format!("{:?}", graph.model);
+        (weights.fingerprint, options.isa.name(), env!("CARGO_PKG_VERSION"), model)
             .hash(&mut hasher);
-        graph
-            .inverse_frequencies
-            .iter()
-            .chain([&graph.norm_eps])
-            .for_each(|value| value.to_bits().hash(&mut hasher));
-        let (options, spare_buffers, fingerprint) =
-            (options.clone(), Mutex::default(), hasher.finish());
-        Ok(Self(Arc::new(Shared { graph, weights, options, spare_buffers, fingerprint })))
+        Ok(Self(Arc::new(Shared {
+            memory: MemoryLayout::of(&graph.model.layers),
+            options: options.clone(),
+            spare_buffers: Mutex::default(),
+            fingerprint: hasher.finish(),
+            graph,
+            weights,
+        })))
     }
 
     fn graph(&self) -> &Graph {
         &self.0.graph
     }
 
-    fn new_cache(&self) -> Cache<Self::Kv> {
-        Cache::new(self.graph().layers, SharedPages::default())
+    fn share(&self, cache: &Cache<Self::Kv>, mark: Mark) -> mlx_bridge::Result<Cache<Self::Kv>> {
+        let mut branch = cache.branch(mark);
+        self.0.memory.detach(&mut branch).map_err(no_memory)?;
+        Ok(branch)
     }
 
     fn bytes_outside_mlx(&self, positions: usize) -> usize {
-        self.0.weights.bytes() + Pages::bytes(self.graph(), positions)
+        self.0.weights.bytes() + self.cache_bytes(positions)
     }
 
     fn forward(
@@ -92,30 +95,23 @@ impl Backend for CpuBackend {
         feeds: &mut [Feed<'_, Self>],
         options: &StepOptions<'_>,
     ) -> mlx_bridge::Result<Array> {
-        let Batch { tokens, rows, wanted } = Batch::of(feeds)?;
-        let sequence = |(feed, rows): (&Feed<'_, Self>, _)| Sequence {
-            rows,
-            position: feed.cache.checkpoint().position(),
-            pages: feed.cache.kv.clone(),
+        let (batch, tokens) = Batch::begin(feeds, |rows| rows)?;
+        let access = |(feed, span): (usize, super::Span)| {
+            self.0.memory.access(feeds[feed].cache, span.positions())
         };
-        let sequences = feeds.iter().zip(rows).map(sequence).collect();
+        let memory =
+            batch.spans(false).map(access).collect::<io::Result<_>>().map_err(no_memory)?;
         for layer in 0..self.graph().layers {
             for feed in &mut *feeds {
                 feed.cache.append(layer, feed.tokens.rows());
             }
             options.layer_built(layer)?;
         }
-        let shape = [wanted.len(), self.graph().vocabulary];
-        let pass = Pass { sequences, wanted, interrupt: options.interrupt.clone() };
+        let shape = [batch.wanted.len(), self.graph().vocabulary];
+        let pass = Pass { batch, memory, interrupt: options.interrupt.clone() };
         self.primitive(&[&tokens], &shape, Dtype::Float32, move |shared, inputs, logits| {
-            pass.run(
-                &shared.graph,
-                &shared.weights,
-                &mut shared.options.cpu(),
-                &mut unpoisoned(&shared.spare_buffers),
-                cast_slice(inputs[0]),
-                cast_slice_mut(logits),
-            )
+            pass.run(shared, cast_slice(inputs[0]), cast_slice_mut(logits));
+            Ok(())
         })
     }
 
@@ -130,18 +126,17 @@ impl Backend for CpuBackend {
         file: &Path,
         interrupt: &AtomicBool,
     ) {
-        let held = cache.checkpoint().position();
-        let file = KvFile::new(file, self.graph(), self.0.fingerprint, tokens);
-        let restored = file.restore(&mut cache.kv.lock(), held, interrupt) - held;
-        for layer in 0..self.graph().layers {
-            cache.append(layer, restored);
-        }
+        KvFile::new(file, &self.0, tokens).restore(cache, interrupt);
     }
 
     fn save(&self, cache: &Cache<Self::Kv>, tokens: &[u32], file: &Path) -> io::Result<()> {
         let held = &tokens[..cache.checkpoint().position()];
-        KvFile::new(file, self.graph(), self.0.fingerprint, held).save(&mut cache.kv.lock())
+        KvFile::new(file, &self.0, held).save(cache)
     }
+}
+
+fn no_memory(error: io::Error) -> mlx_bridge::Error {
+    mlx_bridge::Error::new(format!("out of memory for the KV cache: {error}"))
 }
 
 impl CpuBackend {

@@ -9,144 +9,230 @@ use std::{
     },
 };
 
-use kernels::{Attention, Buffer, Cpu, Linear, Norm, Rotation, Rows, Span};
+use kernels::{
+    Buffer, Convolution, Cpu, DeltaRule, Experts, Gating, Heads, Linear, Norm, Rotation, Rows,
+    Rowwise, State,
+};
+use prompt::model::{self, Layer, Node, Op, Value};
 
-use super::{packed::PackedWeights, pages::SharedPages};
-use crate::model::{Graph, Op};
-
-pub struct Sequence {
-    pub rows: Range<usize>,
-    /// Of the first row.
-    pub position: usize,
-    pub pages: SharedPages,
-}
-
-impl Sequence {
-    fn positions(&self) -> Range<usize> {
-        self.position..self.position + self.rows.len()
-    }
-}
+use super::{Shared, memory::Access};
+use crate::backend::{Batch, Span, unpoisoned};
 
 pub struct Pass {
-    pub sequences: Vec<Sequence>,
-    pub wanted: Vec<u32>,
+    pub batch: Batch,
+    /// For each sequence of the batch.
+    pub memory: Vec<Access>,
     pub interrupt: Option<Arc<AtomicBool>>,
 }
 
-#[derive(Default)]
-struct Activations {
-    buffer: Buffer,
-    rows: usize,
-    width: usize,
-}
-
-impl Activations {
-    fn values(&self) -> &[f32] {
-        self.buffer.values()
-    }
-
-    fn shaped(&mut self, rows: usize, width: usize) -> &mut [f32] {
-        (self.rows, self.width) = (rows, width);
-        self.buffer.reuse(rows * width)
-    }
+/// A pass under way.
+struct Running<'a> {
+    pass: &'a Pass,
+    shared: &'a Shared,
+    tokens: &'a [u32],
+    /// Each rope's, for all rows and for the wanted ones.
+    rotations: Vec<[Rotation; 2]>,
+    /// Each node's output, until nothing more reads it.
+    outputs: Vec<Buffer>,
 }
 
 impl Pass {
-    pub fn run(
-        &self,
-        graph: &Graph,
-        weights: &PackedWeights,
-        cpu: &mut Cpu,
-        spare_buffers: &mut Vec<Buffer>,
-        tokens: &[u32],
-        logits: &mut [f32],
-    ) -> mlx_bridge::Result<()> {
-        for sequence in &self.sequences {
-            let grown = sequence.pages.lock().resize(graph, sequence.positions().end);
-            grown.map_err(|error| {
-                mlx_bridge::Error::new(format!("out of memory for the KV cache: {error}"))
-            })?;
+    pub fn run(&self, shared: &Shared, tokens: &[u32], logits: &mut [f32]) {
+        let nodes = &shared.graph.model.nodes;
+        let (cpu, spares) = (&mut shared.options.cpu(), &mut unpoisoned(&shared.spare_buffers));
+        let rotations = shared.graph.model.ropes.iter().map(|rope| {
+            [false, true].map(|wanted_only| {
+                let positions =
+                    self.batch.spans(wanted_only).flat_map(|(_, span)| span.positions());
+                Rotation::new(
+                    &rope.inverse_frequencies,
+                    rope.magnitude,
+                    positions.map(|at| (at, rope.query_gain(at))),
+                )
+            })
+        });
+        let mut running = Running {
+            pass: self,
+            shared,
+            tokens,
+            rotations: rotations.collect(),
+            outputs: Vec::new(),
+        };
+        let mut last_reader = vec![0; nodes.len()];
+        for (index, node) in nodes.iter().enumerate() {
+            node.reads().for_each(|input| last_reader[input] = index);
         }
-        let positions = self.sequences.iter().flat_map(Sequence::positions);
-        let rotation =
-            Rotation::new(&graph.inverse_frequencies, 1.0, positions.map(|at| (at, 1.0)));
-        let mut last_use = vec![0; graph.ops.len()];
-        for (index, op) in graph.ops.iter().enumerate() {
-            op.inputs().for_each(|input| last_use[input] = index);
-        }
-
-        let mut values: Vec<Activations> = Vec::with_capacity(graph.ops.len());
-        for (index, &op) in graph.ops.iter().enumerate() {
+        for (index, node) in nodes.iter().enumerate() {
             if self.interrupt.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
-                return Ok(());
+                return;
             }
-            let mut out =
-                Activations { buffer: spare_buffers.pop().unwrap_or_default(), rows: 0, width: 0 };
-            match op {
-                Op::Embed { matrix } => {
-                    let Linear { layout, packed, .. } = weights.linear(matrix);
-                    let rows =
-                        out.shaped(tokens.len(), layout.inputs).chunks_exact_mut(layout.inputs);
-                    for (row, &token) in rows.zip(tokens) {
-                        // After a failure, the step that was built on its unread token gets garbage.
-                        layout.unpack_row(packed, (token as usize).min(layout.outputs - 1), row);
-                    }
+            let mut out = spares.pop().unwrap_or_default();
+            let rows = if node.wanted_only { self.batch.wanted.len() } else { tokens.len() };
+            running.compute(cpu, node, out.reuse(rows * node.width));
+            running.outputs.push(out);
+            for input in node.reads() {
+                // A node may read another twice.
+                if last_reader[input] == index {
+                    last_reader[input] = 0;
+                    spares.push(mem::take(&mut running.outputs[input]));
                 }
-                Op::Linear { matrix, norm, input, residual } => {
-                    let layer = Linear {
-                        norm: norm
-                            .map(|norm| Norm { weight: &graph.norms[norm], eps: graph.norm_eps }),
-                        residual: residual.map(|residual| values[residual].values()),
-                        ..weights.linear(matrix)
-                    };
-                    let input = &values[input];
-                    cpu.linear(
-                        &layer,
-                        input.values(),
-                        out.shaped(input.rows, layer.layout.outputs),
-                    );
-                }
-                Op::Attention { layer, qkv } => {
-                    let out = out.shaped(tokens.len(), graph.heads.query * graph.heads.size);
-                    for Sequence { rows, position, pages } in &self.sequences {
-                        let mut pages = pages.lock();
-                        let mut span = Span {
-                            pages: pages.of_layer(graph, layer),
-                            dropped_pages: 0,
-                            rows: rows.clone(),
-                            position: *position,
-                        };
-                        let (heads, qkv) =
-                            (graph.heads, Rows::whole(values[qkv].values(), values[qkv].width));
-                        let appended = [heads.query, heads.query + heads.kv]
-                            .map(|first| qkv.columns(first * heads.size, heads.kv * heads.size));
-                        let layer =
-                            Attention { rotation: Some(&rotation), ..Attention::new(heads) };
-                        cpu.attention(&layer, &mut span, Some(qkv), Some(appended), out);
-                    }
-                }
-                Op::WantedRows { input } => {
-                    let width = values[input].width;
-                    for (row, &wanted) in out
-                        .shaped(self.wanted.len(), width)
-                        .chunks_exact_mut(width)
-                        .zip(&self.wanted)
-                    {
-                        row.copy_from_slice(
-                            &values[input].values()[wanted as usize * width..][..width],
-                        );
-                    }
-                }
-            }
-            values.push(out);
-            for input in op.inputs().filter(|&input| last_use[input] == index) {
-                spare_buffers.push(mem::take(&mut values[input].buffer));
             }
         }
-        if let Some(last) = values.pop() {
+        if let Some(last) = running.outputs.pop() {
             logits.copy_from_slice(last.values());
-            spare_buffers.push(last.buffer);
+            spares.push(last);
         }
-        Ok(())
+    }
+}
+
+impl Running<'_> {
+    fn rows(&self, value: Value) -> Rows<'_> {
+        let width = self.shared.graph.model.nodes[value.node].width;
+        Rows::whole(self.outputs[value.node].values(), width).columns(value.start, value.width)
+    }
+
+    fn vector(&self, index: usize) -> &[f32] {
+        &self.shared.graph.vectors[index]
+    }
+
+    fn norm(&self, weight: usize) -> Norm<'_> {
+        Norm { weight: self.vector(weight), eps: self.shared.graph.model.norm_eps }
+    }
+
+    fn linear(&self, matrix: usize, expert: usize) -> Linear<'_> {
+        let graph = &self.shared.graph;
+        let layer = self.shared.weights.linear(graph.places[matrix].start + expert);
+        Linear { gating: graph.model.matrices[matrix].gating.map_or(layer.gating, gating), ..layer }
+    }
+
+    fn compute(&self, cpu: &mut Cpu, node: &Node, out: &mut [f32]) {
+        let input = |index: usize| self.rows(node.inputs[index]);
+        let residual = node.residual.map(|residual| self.rows(residual).values);
+        let mut rowwise = |op| cpu.rowwise(op, input(0), residual, out);
+        match node.op {
+            Op::Norm { weight } => rowwise(Rowwise::Norm(self.norm(weight))),
+            Op::Scale { factor } => rowwise(Rowwise::Scale(self.vector(factor)[0])),
+            Op::SoftCap { cap } => rowwise(Rowwise::SoftCap(cap)),
+            Op::Gate(kind) => rowwise(Rowwise::Gate(gating(kind), input(1))),
+            Op::Embed { matrix } => {
+                let Linear { layout, packed, .. } = self.linear(matrix, 0);
+                for (row, &token) in out.chunks_exact_mut(node.width).zip(self.tokens) {
+                    // After a failure, the step that was built on its unread token gets garbage.
+                    layout.unpack_row(packed, (token as usize).min(layout.outputs - 1), row);
+                }
+            }
+            Op::WantedRows => {
+                for (row, &wanted) in out.chunks_exact_mut(node.width).zip(&self.pass.batch.wanted)
+                {
+                    row.copy_from_slice(input(0).row(wanted as usize));
+                }
+            }
+            Op::Linear { matrix, norm } => {
+                let layer = Linear {
+                    norm: norm.map(|norm| self.norm(norm)),
+                    residual,
+                    ..self.linear(matrix, 0)
+                };
+                cpu.linear(&layer, input(0).values, out);
+            }
+            Op::Experts(model::Experts { matrices, chosen, renormalized, gains }) => {
+                let layers = &|expert| matrices.map(|matrix| self.linear(matrix, expert));
+                let gains = gains.map(|gains| self.vector(gains));
+                cpu.experts(
+                    &Experts { layers, chosen, renormalized, gains, residual },
+                    input(1),
+                    input(0),
+                    out,
+                );
+            }
+            Op::Attention(attention) => self.attend(cpu, node, attention, out),
+            Op::Convolution { layer, weight, bias, activated } => {
+                let convolution = Convolution {
+                    weight: self.vector(weight),
+                    bias: bias.map(|bias| self.vector(bias)),
+                    activated,
+                };
+                self.recur(node, layer, out, |state, first, out| {
+                    cpu.convolution(convolution, state, input(0).skip(first), out)
+                });
+            }
+            Op::DeltaRule(rule) => {
+                let layer = DeltaRule {
+                    key_heads: rule.key_heads,
+                    key_size: rule.key_size,
+                    value_size: rule.value_size,
+                    log_decay_rates: self.vector(rule.log_decay_rates),
+                    step_biases: self.vector(rule.step_biases),
+                };
+                self.recur(node, rule.layer, out, |state, first, out| {
+                    cpu.delta_rule(layer, state, input(0).skip(first), input(1).skip(first), out);
+                });
+            }
+        }
+    }
+
+    fn attend(&self, cpu: &mut Cpu, node: &Node, attention: model::Attention, out: &mut [f32]) {
+        let model = &self.shared.graph.model;
+        let Layer::Attention { kv_heads, head_size, sliding } = model.layers[attention.layer]
+        else {
+            unreachable!("attention is built with a layer of its kind")
+        };
+        let layer = kernels::Attention {
+            heads: Heads { query: attention.query_heads, kv: kv_heads, size: head_size },
+            scale: attention.scale,
+            window: model.window.filter(|_| sliding).unwrap_or(usize::MAX),
+            fixed_length: None,
+            rotation: attention
+                .rope
+                .map(|rope| &self.rotations[rope][usize::from(node.wanted_only)]),
+            norms: attention.norms.map(|norm| norm.map(|norm| self.norm(norm))),
+            sinks: attention.sinks.map(|sinks| self.vector(sinks)),
+            gated: attention.gated,
+        };
+        let appended = node.writes().map(|_| [1, 2].map(|index| self.rows(node.inputs[index])));
+        for (sequence, Span { rows, position, .. }) in self.pass.batch.spans(node.wanted_only) {
+            let (memory, place) = (&self.pass.memory[sequence], self.place(attention.layer));
+            let held = if sliding { &memory.ring } else { &memory.plain };
+            let mut locked = held.lock();
+            let pages = locked.iter_mut().map(|page| &mut page[place.clone()]).collect();
+            let mut span = kernels::Span { pages, dropped_pages: held.dropped, rows, position };
+            cpu.attention(&layer, &mut span, Some(self.rows(node.inputs[0])), appended, out);
+        }
+    }
+
+    /// Calls `kernel` with each sequence's state, first row, and rows of `out`.
+    fn recur(
+        &self,
+        node: &Node,
+        layer: usize,
+        out: &mut [f32],
+        mut kernel: impl FnMut(State<'_>, usize, &mut [f32]),
+    ) {
+        for (sequence, Span { rows, .. }) in self.pass.batch.spans(false) {
+            let (memory, place) = (&self.pass.memory[sequence], self.place(layer));
+            let [old, mut new] = [&memory.old_state, &memory.new_state]
+                .map(|state| state.as_ref().map(|state| unpoisoned(&state.floats)));
+            let floats = self.shared.memory.state_floats;
+            let zeros = vec![0.0; if old.is_none() { place.len() } else { 0 }];
+            let state = State {
+                old: old.as_ref().map_or(&zeros[..], |old| &old.values()[place.clone()]),
+                new: new.as_mut().map_or(&mut [][..], |new| &mut new.reuse(floats)[place.clone()]),
+            };
+            kernel(state, rows.start, &mut out[rows.start * node.width..rows.end * node.width]);
+        }
+    }
+
+    fn place(&self, layer: usize) -> Range<usize> {
+        self.shared.memory.places[layer].clone()
+    }
+}
+
+fn gating(gating: model::Gating) -> Gating {
+    match gating {
+        model::Gating::Plain => Gating::Plain,
+        model::Gating::Sigmoid => Gating::Sigmoid,
+        model::Gating::Silu => Gating::Silu,
+        model::Gating::Gelu => Gating::Gelu,
+        model::Gating::Clamped { steepness, limit } => Gating::Clamped { steepness, limit },
     }
 }

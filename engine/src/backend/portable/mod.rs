@@ -1,29 +1,51 @@
-//! The fused operations in ordinary MLX operations: the path on Metal, and the reference in tests.
+//! The fused operations in ordinary MLX operations: the path on a GPU, and the reference in tests.
 
 mod attention;
 mod linear;
+mod pass;
+mod recurrent;
+mod rowwise;
 mod sample;
 
-use mlx_bridge::{Array, Binary, Dtype, Unary, runtime, try_concatenate};
+use std::collections::HashMap;
 
-use self::{attention::Kv, linear::Stack};
-use super::{Backend, Batch, Cache, Draw, Feed, LoadOptions, LoadWatcher, StepOptions};
+use mlx_bridge::{Array, Dtype, runtime, try_concatenate};
+use prompt::model::{Layer, Op};
+
+use self::{
+    attention::Turning,
+    linear::{Experts, Stack},
+    pass::{Pass, Plain},
+};
+use super::{Backend, Batch, Cache, Draw, Feed, LoadOptions, LoadWatcher, Mark, StepOptions};
 use crate::{
     Result,
-    model::{Blueprint, Graph, Op},
+    model::{Blueprint, Graph},
 };
+
+/// CUDA compiles and caches a graph or a plan for each shape, so there a step has one of a few.
+const PADS: bool = cfg!(target_os = "linux");
+/// Decode and most drafts stay as they are.
+const UNPADDED_ROWS: usize = 8;
+/// Of a load that ends with compiling kernels.
+const WEIGHTS_SHARE: f32 = 0.5;
+
+fn padded(rows: usize) -> usize {
+    if PADS && rows > UNPADDED_ROWS { rows.next_power_of_two() } else { rows }
+}
 
 pub struct PortableBackend {
     graph: Graph,
-    matrices: Vec<Stack>,
-    gated: Vec<bool>,
-    norms: Vec<Array>,
-    /// Positions per radian of each rotated pair.
-    periods: Array,
+    /// Both by their index in the model.
+    matrices: HashMap<usize, Stack>,
+    experts: HashMap<usize, Experts>,
+    vectors: Vec<Array>,
+    /// For each rope that is used.
+    turnings: Vec<Option<Turning>>,
 }
 
 impl Backend for PortableBackend {
-    type Kv = Vec<Kv>;
+    type Kv = Plain;
 
     const PREFILL_CHUNK: usize = 512;
     // Each update makes a new array out of the old one's buffer.
@@ -35,36 +57,62 @@ impl Backend for PortableBackend {
         watcher: &mut dyn LoadWatcher,
     ) -> Result<Self> {
         let Blueprint { graph, matrices: sources, .. } = blueprint;
+        let on_gpu = runtime::try_has_gpu()?;
         // A GPU computes in the embedding's type. On a CPU this form is the reference, so it is exact.
-        let dtype = match sources.first() {
-            Some(embedding) if runtime::try_has_gpu()? => {
-                linear::float_type(embedding.layout.format)
+        let dtype =
+            if on_gpu { linear::float_type(sources[0].layout.format) } else { Dtype::Float32 };
+        let compiles = on_gpu && PADS;
+        let (mut matrices, mut experts, cpu) = (HashMap::new(), HashMap::new(), &mut options.cpu());
+        for (index, place) in graph.places.iter().enumerate() {
+            watcher.progress(
+                index as f32 / graph.places.len() as f32
+                    * if compiles { WEIGHTS_SHARE } else { 1.0 },
+            )?;
+            if graph.model.matrices[index].experts.is_some() {
+                experts.insert(index, Experts::load(&sources[place.clone()], cpu, dtype)?);
+            } else {
+                matrices.insert(index, Stack::load(&sources[place.start], cpu, dtype)?);
             }
-            _ => Dtype::Float32,
-        };
-        let mut cpu = options.cpu();
-        let mut matrices = Vec::new();
-        for matrix in &sources {
-            watcher.progress(matrices.len() as f32 / sources.len() as f32)?;
-            matrices.push(Stack::load(matrix, &mut cpu, dtype)?);
         }
-        let norms = graph
-            .norms
+        let mut vectors = graph
+            .vectors
             .iter()
-            .map(|norm| vector(norm, dtype))
-            .collect::<mlx_bridge::Result<_>>()?;
-        let periods: Vec<f32> =
-            graph.inverse_frequencies.iter().map(|frequency| frequency.recip()).collect();
-        let gated = sources.iter().map(|matrix| matrix.layout.gated).collect();
-        Ok(Self { gated, periods: vector(&periods, Dtype::Float32)?, graph, matrices, norms })
+            .map(|values| vector(values, dtype))
+            .collect::<mlx_bridge::Result<Vec<_>>>()?;
+        let mut turnings: Vec<_> = graph.model.ropes.iter().map(|_| None).collect();
+        for node in &graph.model.nodes {
+            match node.op {
+                // A decay is too near 1 for 16 bits.
+                Op::DeltaRule(rule) => {
+                    for index in [rule.log_decay_rates, rule.step_biases] {
+                        vectors[index] = vector(&graph.vectors[index], Dtype::Float32)?;
+                    }
+                }
+                Op::Attention(attention) => {
+                    if let (Some(rope), Layer::Attention { head_size, .. }) =
+                        (attention.rope, graph.model.layers[attention.layer])
+                    {
+                        turnings[rope] =
+                            Some(Turning::load(&graph.model.ropes[rope], head_size, dtype)?);
+                    }
+                }
+                _ => {}
+            }
+        }
+        let backend = Self { graph, matrices, experts, vectors, turnings };
+        if compiles {
+            backend.compile_kernels(watcher)?;
+        }
+        Ok(backend)
     }
 
     fn graph(&self) -> &Graph {
         &self.graph
     }
 
-    fn new_cache(&self) -> Cache<Self::Kv> {
-        Cache::new(self.graph.layers, (0..self.graph.layers).map(|_| Kv::default()).collect())
+    fn share(&self, cache: &Cache<Self::Kv>, mark: Mark) -> mlx_bridge::Result<Cache<Self::Kv>> {
+        // An array is never changed while there is another handle on it.
+        Ok(cache.branch(mark))
     }
 
     fn bytes_outside_mlx(&self, _: usize) -> usize {
@@ -76,51 +124,21 @@ impl Backend for PortableBackend {
         feeds: &mut [Feed<'_, Self>],
         options: &StepOptions<'_>,
     ) -> mlx_bridge::Result<Array> {
-        let batch = Batch::of(feeds)?;
-        let wanted = Array::try_from_slice(&batch.wanted, &[batch.wanted.len()])?;
-        let mut values: Vec<Array> = Vec::with_capacity(self.graph.ops.len());
-        for &op in &self.graph.ops {
-            values.push(match op {
-                Op::Embed { matrix } => self.matrices[matrix].rows(&batch.tokens)?,
-                Op::Linear { matrix, norm, input, residual } => {
-                    let mut x = values[input].clone();
-                    if let Some(norm) = norm {
-                        x = x.try_rms_norm(&self.norms[norm], self.graph.norm_eps)?;
-                    }
-                    x = self.matrices[matrix].apply(&x)?;
-                    if self.gated[matrix] {
-                        let half = x.shape()[1] / 2;
-                        let (gate, up) =
-                            (x.try_slice(1, 0..half)?, x.try_slice(1, half..2 * half)?);
-                        x = gate
-                            .try_binary(Binary::Multiply, &gate.try_unary(Unary::Sigmoid)?)?
-                            .try_binary(Binary::Multiply, &up)?;
-                    }
-                    match residual {
-                        Some(residual) => x.try_binary(Binary::Add, &values[residual])?,
-                        None => x,
-                    }
-                }
-                Op::Attention { layer, qkv } => {
-                    let mut attended = Vec::new();
-                    for (feed, rows) in feeds.iter_mut().zip(&batch.rows) {
-                        let position = feed.cache.append(layer, rows.len());
-                        let kv = &mut feed.cache.kv[layer];
-                        let qkv = values[qkv].try_slice(0, rows.clone())?;
-                        attended.push(kv.attend(
-                            self.graph.heads,
-                            &self.periods,
-                            &qkv,
-                            position,
-                        )?);
-                    }
-                    options.layer_built(layer)?;
-                    try_concatenate(&attended, 0)?
-                }
-                Op::WantedRows { input } => values[input].try_take(&wanted)?,
-            });
+        let (batch, tokens) = Batch::begin(feeds, padded)?;
+        let mut pass = Pass {
+            backend: self,
+            feeds,
+            batch,
+            tokens,
+            outputs: Vec::new(),
+            views: Default::default(),
+        };
+        for node in &self.graph.model.nodes {
+            let output = pass.compute(node)?;
+            pass.outputs.push(output);
+            node.writes().map_or(Ok(()), |layer| options.layer_built(layer))?;
         }
-        values[values.len() - 1].try_astype(Dtype::Float32)
+        pass.outputs[pass.outputs.len() - 1].try_astype(Dtype::Float32)
     }
 
     fn sample(&self, logits: &Array, draws: &[Draw]) -> mlx_bridge::Result<Array> {
@@ -128,6 +146,23 @@ impl Backend for PortableBackend {
             |row: usize| logits.try_slice(0, row..row + 1)?.try_reshape(&[self.graph.vocabulary]);
         let tokens = draws.iter().enumerate().map(|(index, draw)| sample::token(row(index)?, draw));
         try_concatenate(&tokens.collect::<mlx_bridge::Result<Vec<_>>>()?, 0)
+    }
+}
+
+impl PortableBackend {
+    /// Runs a step of each size, so that no reply waits for a compiler. MLX keeps its kernels on disk.
+    pub(super) fn compile_kernels(&self, watcher: &mut dyn LoadWatcher) -> Result<()> {
+        let mut sizes: Vec<usize> = (1..=Self::PREFILL_CHUNK).map(padded).collect();
+        sizes.dedup();
+        for (done, &rows) in sizes.iter().enumerate() {
+            watcher.progress(
+                WEIGHTS_SHARE + (1.0 - WEIGHTS_SHARE) * done as f32 / sizes.len() as f32,
+            )?;
+            let tokens = Array::try_zeros(&[rows], Dtype::Uint32)?;
+            let feed = Feed { cache: &mut self.new_cache(), tokens, wanted: rows - 1..rows };
+            mlx_bridge::try_eval(&[&self.forward(&mut [feed], &StepOptions::default())?])?;
+        }
+        Ok(())
     }
 }
 

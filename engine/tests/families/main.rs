@@ -1,0 +1,6 @@
+//! Tiny checkpoints that mlx-lm wrote, against the float32 logits that it gave for them. The scripts
+//! named `tiny_*.py` make them.
+#![cfg(test)]
+
+mod architectures;
+mod case;

@@ -1,0 +1,99 @@
+//! What a model needs of memory.
+
+use crate::{
+    ModelConfig, Quantization,
+    model::{Layer, Matrix},
+};
+
+/// The program, MLX, the tokenizer and a step's activations.
+const OVERHEAD: u64 = 150_000_000;
+/// Positions that a sliding layer keeps behind its window, so that short rollbacks are free.
+pub const RING_SLACK: usize = 256;
+/// What a ring may hold besides, since it drops and grows by whole pages.
+const RING_ROUNDING: usize = 512;
+/// The turns whose sliding or recurrent memory is kept, for edits and for templates that rewrite a reply.
+pub const KEPT_TURNS: usize = 3;
+/// The steps that recurrent layers can take back: one that failed, and the lookahead after it.
+pub const KEPT_STEPS: usize = 2;
+
+/// Bytes that a loaded model holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Footprint {
+    pub weights: u64,
+    /// Of the layers that see everything.
+    pub kv_per_token: u64,
+    ring_per_token: u64,
+    ring_positions: usize,
+    states: u64,
+}
+
+impl Matrix {
+    /// The precision that a float checkpoint's matrix gets when the model runs at `bits`.
+    pub fn bits_at_load(&self, bits: u8) -> u8 {
+        if self.delicate { 16 } else { bits }
+    }
+}
+
+impl Footprint {
+    /// Of a model whose layers all see everything.
+    pub fn new(weights: u64, kv_per_token: u64) -> Self {
+        Self { weights, kv_per_token, ..Self::default() }
+    }
+
+    /// `bits` is what [`ModelConfig::run_bits`] gave.
+    pub fn of(config: &ModelConfig, bits: u8) -> Self {
+        let mut footprint = Self::default();
+        for matrix in &config.graph.matrices {
+            let at_load = Quantization::at_load(matrix.bits_at_load(bits));
+            let format = config.quantization.as_ref().unwrap_or(&at_load);
+            for (module, outputs) in &matrix.parts {
+                let bytes = format.bytes(module, outputs * matrix.copies(), matrix.inputs);
+                footprint.weights = footprint.weights.saturating_add(bytes);
+            }
+        }
+        // Besides the kept states, the present one and the latest that can go to disk.
+        let states = (KEPT_TURNS + KEPT_STEPS + 2) as u64;
+        for layer in &config.graph.layers {
+            match *layer {
+                Layer::Attention { kv_heads, head_size, sliding } => {
+                    let total = if sliding {
+                        &mut footprint.ring_per_token
+                    } else {
+                        &mut footprint.kv_per_token
+                    };
+                    *total += (kv_heads * 2 * (head_size * 2 + 4)) as u64;
+                }
+                Layer::Recurrent { floats } => {
+                    footprint.states += states * (floats * size_of::<f32>()) as u64
+                }
+            }
+        }
+        let ring = config.graph.window.unwrap_or(0) + RING_SLACK + RING_ROUNDING;
+        Self { ring_positions: ring * (1 + KEPT_TURNS), ..footprint }
+    }
+
+    /// At most, for one sequence of this length.
+    pub fn cache(&self, positions: usize) -> u64 {
+        let ring = self.ring_per_token.saturating_mul(positions.min(self.ring_positions) as u64);
+        let states = if positions > 0 { self.states } else { 0 };
+        self.kv_per_token
+            .saturating_mul(positions as u64)
+            .saturating_add(ring)
+            .saturating_add(states)
+    }
+
+    /// Everything, with `context` tokens in the cache.
+    pub fn total(&self, context: usize) -> u64 {
+        self.weights.saturating_add(OVERHEAD).saturating_add(self.cache(context))
+    }
+
+    /// Up to `most`.
+    pub(crate) fn largest_context(&self, available: u64, most: usize) -> usize {
+        let (mut fits, mut too_large) = (0, most + 1);
+        while fits + 1 < too_large {
+            let middle = fits.midpoint(too_large);
+            *if self.total(middle) <= available { &mut fits } else { &mut too_large } = middle;
+        }
+        fits
+    }
+}
