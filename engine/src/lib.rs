@@ -13,6 +13,8 @@ mod load;
 pub mod model;
 mod panics;
 mod platform;
+mod recovery;
+mod report;
 #[cfg(test)]
 mod testing;
 mod thread;
@@ -20,4 +22,4 @@ mod tuning;
 
 pub use backend::cpu::forget_packed_weights;
 pub use error::{Error, Result};
-pub use host::{RUNNER_ARGUMENT, run_runner, start, start_with_runner};
+pub use host::{MOST_AT_ONCE, RUNNER_ARGUMENT, run_runner, start, start_with_runner};

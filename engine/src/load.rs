@@ -1,14 +1,14 @@
 //! From a model's folder to a decoder. Config, sizes and tensors are checked before the old model goes.
 
-use std::thread;
+use std::{sync::Arc, thread};
 
-use prompt::{ChatFormat, ModelConfig};
+use prompt::{ChatFormat, Footprint, ModelConfig};
 use protocol::{Failure, ModelInfo, ModelSpec};
 
 use crate::{
     Result,
     backend::{Backend, LoadOptions, LoadWatcher, cpu::CpuBackend, portable::PortableBackend},
-    decode::{Decoder, Generate},
+    decode::{Decoder, Generate, Preparer},
     model::Blueprint,
     panics::contain,
     tuning::Device,
@@ -16,7 +16,7 @@ use crate::{
 
 pub struct Loaded {
     pub info: ModelInfo,
-    pub format: ChatFormat,
+    pub preparer: Arc<Preparer>,
     pub decoder: Box<dyn Generate>,
 }
 
@@ -41,10 +41,15 @@ pub fn load(
         })?,
         None => prompt::fit(&config, bits, spec.context, available)?,
     };
+    // Half of what is spare is left to other programs, a draft model and speech.
+    let footprint = Footprint::of(&config, bits);
+    let spare = available.min(memory_limit.unwrap_or(u64::MAX)).saturating_sub(footprint.total(0));
+    let cache_budget = (spare / 2).max(footprint.total(context) - footprint.total(0)) as usize;
     if let Some(current) =
         slot.as_mut().filter(|old| old.info.spec.folder == spec.folder && old.info.bits == bits)
     {
         (current.info.spec, current.info.context) = (spec.clone(), context);
+        current.decoder.limit_caches(cache_budget);
         return Ok(current.info.clone());
     }
     let blueprint = Blueprint::read(&spec.folder, &config, bits)?;
@@ -61,7 +66,8 @@ pub fn load(
         };
         (format.join().unwrap_or_else(|payload| std::panic::resume_unwind(payload)), decoder)
     });
-    let (format, decoder) = (format?, decoder?);
+    let (format, mut decoder) = (format?, decoder?);
+    decoder.limit_caches(cache_budget);
     let info = ModelInfo {
         spec: spec.clone(),
         bits,
@@ -71,7 +77,8 @@ pub fn load(
         reasoning_switch: format.has_reasoning_switch(),
         backend: device.name().into(),
     };
-    *slot = Some(Loaded { info: info.clone(), format, decoder });
+    let preparer = Arc::new(Preparer::new(format, config.vocabulary));
+    *slot = Some(Loaded { info: info.clone(), preparer, decoder });
     Ok(info)
 }
 

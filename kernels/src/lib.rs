@@ -27,7 +27,7 @@ pub use pool::THREAD_NAME;
 pub use recurrent::{Convolution, DeltaRule, State};
 pub use rows::Rows;
 pub use rowwise::{Gating, Norm, Rowwise};
-pub use sample::{NOISE_MULTIPLIERS, PENALTY_WINDOW, Pick, Sampler};
+pub use sample::{Logits, NOISE_MULTIPLIERS, PENALTY_WINDOW, Pick, Sampler};
 pub use simd::Isa;
 
 /// An instruction set, a thread pool and work buffers that are reused from call to call.

@@ -9,7 +9,10 @@ use std::{
     f32::consts::{LN_2, LOG2_E},
 };
 
-use crate::simd::{Isa, LANES, Simd, dispatch, math, vectorized};
+use crate::{
+    Cpu,
+    simd::{Isa, LANES, Simd, dispatch, math, vectorized},
+};
 
 /// The repetition penalty applies to this many of the latest tokens.
 pub const PENALTY_WINDOW: usize = 64;
@@ -77,6 +80,31 @@ struct Candidate {
 
 fn best_first(a: &Candidate, b: &Candidate) -> Ordering {
     b.logit.total_cmp(&a.logit).then(a.token.cmp(&b.token))
+}
+
+/// One row to pick a token from.
+pub struct Logits<'a> {
+    pub values: &'a [f32],
+    /// What is first added to each value.
+    pub offsets: Option<&'a [f32]>,
+    pub sampler: Sampler,
+    pub position: usize,
+    pub recent: &'a [u32],
+}
+
+impl Cpu {
+    /// [`Isa::sample`] for each row, in parallel.
+    pub fn sample(&mut self, rows: &[Logits<'_>]) -> Vec<Option<Pick>> {
+        let (isa, mut picks) = (self.isa, vec![None; rows.len()]);
+        self.pool.for_chunks(&mut picks, 1, |row, pick| {
+            let Logits { values, offsets, sampler, position, recent } = &rows[row];
+            let values = offsets.map_or(Cow::Borrowed(*values), |offsets| {
+                values.iter().zip(offsets).map(|(value, offset)| value + offset).collect()
+            });
+            pick[0] = isa.sample(sampler, *position, recent, &values);
+        });
+        picks
+    }
 }
 
 impl Isa {

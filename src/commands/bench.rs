@@ -1,9 +1,10 @@
 //! Times the engine as a chat uses it, with sampling and through the channel, on random tokens.
 
-use std::process::ExitCode;
+use std::{collections::HashSet, process::ExitCode, time::Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use protocol::{Command, Event, Handle, Input, ModelInfo, Request, Sampling, Stats};
+use engine::MOST_AT_ONCE;
+use protocol::{Command, Event, Handle, Input, ModelInfo, Request, Sampling};
 use serde_json::json;
 
 use crate::{app::App, exit::usage, options::EngineOptions, output};
@@ -19,6 +20,9 @@ pub struct Args {
     /// Tokens that are already in the context when each test starts
     #[arg(long, value_name = "N", default_value_t = 0)]
     depth: u32,
+    /// Requests that run at once; the rates are their sum
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=MOST_AT_ONCE as i64))]
+    parallel: u32,
     /// Runs of each test, after a warm-up; the median is reported
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     repeat: u32,
@@ -33,11 +37,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let app = App::new(&args.engine)?;
     let spec = app.model()?;
     let sampling = app.config.request(spec.clone(), Vec::new()).sampling;
-    let [prompt, generate, depth] = [args.prompt, args.generate, args.depth].map(|n| n as usize);
+    let [prompt, generate, depth, parallel] =
+        [args.prompt, args.generate, args.depth, args.parallel].map(|n| n as usize);
     let (model, prefill, decode) = app.with_engine(&spec, async |engine| {
         engine.commands.send(Command::Load(spec.clone()));
-        let Event::Loaded(model) = next_ending(engine).await? else {
-            bail!("the model did not load")
+        let model = loop {
+            if let Event::Loaded(model) = next_event(engine).await? {
+                break model;
+            }
         };
         let needed = depth + prompt.max(generate + 1) + 1;
         if needed > model.context {
@@ -46,15 +53,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 model.context
             )));
         }
-        let mut bench = Bench { engine, model, sampling, depth, runs: 0 };
+        let mut bench = Bench { engine, model, sampling, depth, parallel, requests: 0 };
         bench.time(prompt.clamp(1, 64), generate.min(8)).await?;
         let (mut prefill, mut decode) = (Vec::new(), Vec::new());
         for _ in 0..args.repeat {
             if prompt > 0 {
-                prefill.extend(bench.time(prompt, 0).await?.prefill_tok_s());
+                prefill.extend(bench.time(prompt, 0).await?.prefill);
             }
             if generate > 0 {
-                decode.extend(bench.time(1, generate).await?.decode_tok_s());
+                decode.extend(bench.time(1, generate).await?.decode);
             }
         }
         Ok((bench.model, median(prefill), median(decode)))
@@ -63,7 +70,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let report = if args.json {
         let report = json!({
             "model": model.spec.name, "bits": model.bits, "backend": model.backend,
-            "prompt": prompt, "generate": generate, "depth": depth,
+            "prompt": prompt, "generate": generate, "depth": depth, "parallel": parallel,
             "prefill_tok_s": prefill, "decode_tok_s": decode,
         });
         format!("{report}\n")
@@ -73,8 +80,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         };
         let lines = [("prefill", prompt, prefill), ("decode", generate, decode)];
         let lines: String = lines.into_iter().filter_map(line).collect();
+        let at_once = if parallel > 1 { format!(", {parallel} at once") } else { String::new() };
         format!(
-            "{}, {} bits, {}, depth {depth}\n{lines}",
+            "{}, {} bits, {}, depth {depth}{at_once}\n{lines}",
             model.spec.name, model.bits, model.backend
         )
     };
@@ -87,40 +95,63 @@ struct Bench<'a> {
     model: ModelInfo,
     sampling: Sampling,
     depth: usize,
-    runs: usize,
+    parallel: usize,
+    requests: usize,
+}
+
+/// Tokens a second, of all requests together.
+struct Rates {
+    prefill: Option<f64>,
+    decode: Option<f64>,
 }
 
 impl Bench<'_> {
-    /// Feeds `fresh` tokens after the depth, then decodes for `steps`.
-    async fn time(&mut self, fresh: usize, steps: usize) -> Result<Stats> {
-        self.runs += 1;
-        // The fresh tokens differ from run to run, so that none of them is in the cache.
+    /// Each request feeds `fresh` tokens after the depth, then decodes for `steps`. Prefill is timed until
+    /// the last of them has its first token, and decode from then on.
+    async fn time(&mut self, fresh: usize, steps: usize) -> Result<Rates> {
+        let (is_warm_up, started) = (self.requests == 0, Instant::now());
+        (0..self.parallel).for_each(|_| self.send(fresh, steps));
+        let (mut answering, mut finished) = (HashSet::new(), 0);
+        let (mut prefilled, mut decoded, mut first, mut last) = (0, 0, started, started);
+        while finished < self.parallel {
+            match next_event(self.engine).await? {
+                Event::Started { prompt, .. } => {
+                    let is_fresh = is_warm_up || prompt.cached_tokens <= self.depth;
+                    ensure!(is_fresh, "the cache held more than the depth");
+                    prefilled += prompt.tokens - prompt.cached_tokens;
+                }
+                Event::Token { id, .. } if answering.len() < self.parallel => {
+                    answering.insert(id);
+                    first = Instant::now();
+                }
+                Event::Token { .. } => (decoded, last) = (decoded + 1, Instant::now()),
+                Event::Finished { .. } => finished += 1,
+                _ => {}
+            }
+        }
+        let rate = |tokens: usize, from: Instant, to: Instant| {
+            (tokens > 0).then(|| tokens as f64 / (to - from).as_secs_f64())
+        };
+        Ok(Rates { prefill: rate(prefilled, started, first), decode: rate(decoded, first, last) })
+    }
+
+    fn send(&mut self, fresh: usize, steps: usize) {
+        self.requests += 1;
+        // The fresh tokens differ from request to request, so that none of them is in a cache.
         let token = |at: usize| {
-            (at * 7919 + if at < self.depth { 0 } else { self.runs }) % self.model.vocabulary
+            (at * 7919 + if at < self.depth { 0 } else { self.requests }) % self.model.vocabulary
         };
         let tokens = (0..self.depth + fresh).map(|at| token(at) as u32).collect();
         let request = Request::new(self.model.spec.clone(), Input::Tokens(tokens));
         let request = Request { sampling: self.sampling, max_tokens: Some(steps + 1), ..request };
         self.engine.commands.send(Command::Generate(Box::new(request)));
-        let Event::Finished { stats, .. } = next_ending(self.engine).await? else {
-            bail!("the engine restarted")
-        };
-        ensure!(
-            self.runs == 1 || stats.cached_tokens == self.depth,
-            "the cache did not hold just the depth"
-        );
-        Ok(stats)
     }
 }
 
-/// The next event that ends a load or a request well.
-async fn next_ending(engine: &mut Handle) -> Result<Event> {
-    loop {
-        match engine.events.recv().await.context("the engine has stopped")? {
-            Event::LoadFailed { failure, .. } | Event::Failed { failure, .. } => bail!(failure),
-            event @ (Event::Loaded(_) | Event::Finished { .. }) => return Ok(event),
-            _ => {}
-        }
+async fn next_event(engine: &mut Handle) -> Result<Event> {
+    match engine.events.recv().await.context("the engine has stopped")? {
+        Event::LoadFailed { failure, .. } | Event::Failed { failure, .. } => bail!(failure),
+        event => Ok(event),
     }
 }
 

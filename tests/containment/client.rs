@@ -1,19 +1,15 @@
-use std::{
-    collections::HashSet,
-    path::Path,
-    time::{Duration, Instant},
-};
+use std::{collections::HashSet, path::Path};
 
 use protocol::{
     Command, EngineSettings, Event, Failure, FaultPlan, FinishReason, Handle, Hosting, Input,
     Message, ModelSpec, Request, RequestId, Role, Sampling, Status,
 };
-use rustix::process::{Pid, Signal, kill_process, test_kill_process};
+use rustix::process::{Pid, test_kill_process};
 use tokio::runtime::Runtime;
 
-use crate::support;
+use crate::support::{self, PATIENCE};
+pub use crate::support::{eventually, signal};
 
-const PATIENCE: Duration = Duration::from_secs(120);
 pub const REPLY_TOKENS: usize = 6;
 
 /// A front end that checks, as it goes, that no request is heard of after its last event.
@@ -29,10 +25,25 @@ pub struct Client {
 #[derive(Debug)]
 pub struct Reply {
     pub tokens: Vec<u32>,
+    pub text: String,
     pub ending: Result<FinishReason, Failure>,
 }
 
 impl Reply {
+    fn new() -> Self {
+        Self { tokens: Vec::new(), text: String::new(), ending: Ok(FinishReason::Cancelled) }
+    }
+
+    fn hear(&mut self, event: &Event) {
+        match event {
+            Event::Token { token, .. } => self.tokens.push(*token),
+            Event::Text { text, .. } => self.text += text,
+            Event::Finished { reason, .. } => self.ending = Ok(*reason),
+            Event::Failed { failure, .. } => self.ending = Err(failure.clone()),
+            _ => {}
+        }
+    }
+
     #[track_caller]
     pub fn finished(self) -> Vec<u32> {
         assert_eq!(self.ending, Ok(FinishReason::Length));
@@ -55,6 +66,11 @@ pub fn model() -> ModelSpec {
     }
 }
 
+/// Another model as far as the engine's queue goes, and quick to load.
+pub fn resized() -> ModelSpec {
+    ModelSpec { context: Some(1024), ..model() }
+}
+
 /// A seeded request, with a fault written as in `MLXCHAT_FAULT`.
 pub fn request(question: &str, drill: &str) -> Request {
     let messages =
@@ -71,21 +87,8 @@ pub fn story(drill: &str) -> Request {
     request("Tell me a long story.", drill)
 }
 
-/// Does nothing if the process is gone.
-pub fn signal(pid: u32, signal: Signal) {
-    let _ = kill_process(Pid::from_raw(pid as i32).unwrap(), signal);
-}
-
 pub fn exists(pid: u32) -> bool {
     test_kill_process(Pid::from_raw(pid as i32).unwrap()).is_ok()
-}
-
-pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !condition() {
-        assert!(start.elapsed() < PATIENCE, "never: {what}");
-        std::thread::sleep(Duration::from_millis(5));
-    }
 }
 
 impl Client {
@@ -158,21 +161,41 @@ impl Client {
 
     /// Shows `watch` each event up to the request's last.
     pub fn follow(&mut self, request: RequestId, mut watch: impl FnMut(&Self, &Event)) -> Reply {
-        let mut tokens = Vec::new();
+        let mut reply = Reply::new();
         loop {
             let event = self.wait_for(Some);
-            match event {
-                Event::Finished { id, reason, .. } if id == request => {
-                    return Reply { tokens, ending: Ok(reason) };
-                }
-                Event::Failed { id, failure, .. } if id == request => {
-                    return Reply { tokens, ending: Err(failure) };
-                }
-                Event::Token { id, token } if id == request => tokens.push(token),
-                _ => {}
+            if event.request() == Some(request) {
+                reply.hear(&event);
+            }
+            if event.ends() == Some(request) {
+                return reply;
             }
             watch(self, &event);
         }
+    }
+
+    /// The replies to `requests`, and their indices in the order in which they ended.
+    pub fn follow_all(&mut self, requests: &[RequestId]) -> (Vec<Reply>, Vec<usize>) {
+        let mut replies: Vec<Reply> = requests.iter().map(|_| Reply::new()).collect();
+        let mut order = Vec::new();
+        while order.len() < requests.len() {
+            let event = self.wait_for(Some);
+            if let Some(index) = requests.iter().position(|&id| event.request() == Some(id)) {
+                replies[index].hear(&event);
+                order.extend(event.ends().map(|_| index));
+            }
+        }
+        (replies, order)
+    }
+
+    /// A request that streams until it is ended, and has begun to.
+    pub fn start_endless(&mut self) -> RequestId {
+        let input = Input::Tokens(vec![1, 2, 3]);
+        let request = self.submit(Request { input, max_tokens: None, ..story("ok") });
+        self.wait_for(|event| {
+            matches!(event, Event::Token { id, .. } if id == request).then_some(())
+        });
+        request
     }
 
     /// Returns the requests that have ended, and checks that no runner is left.

@@ -135,5 +135,6 @@ fn a_runner_does_not_outlive_an_app_that_is_killed() {
     // An orphan stays a zombie where nothing reaps it, as in some containers.
     eventually("the runner ends", || {
         matches!(ps(&["-o", "stat=", "-p", &runner]).trim().chars().next(), None | Some('Z'))
+            .then_some(())
     });
 }

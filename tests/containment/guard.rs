@@ -30,7 +30,9 @@ fn eight_failures_in_a_row_stop_the_engine_and_seven_do_not() {
         assert_eq!(stopped.ending, Ok(FinishReason::Cancelled));
         assert!(client.halts.is_empty());
 
-        let [eighth, queued @ ..] = ["eval@3", "ok", "ok"].map(|drill| client.submit(story(drill)));
+        let eighth = client.submit(story("eval@3"));
+        // With another context, they cannot share its steps.
+        let queued = [(); 2].map(|()| client.submit(Request { model: resized(), ..story("ok") }));
         assert_eq!(client.follow(eighth, |_, _| {}).ending.unwrap_err().kind, FailureKind::Backend);
         for id in queued.into_iter().chain([client.submit(story("ok"))]) {
             assert_eq!(client.follow(id, |_, _| {}).ending.unwrap_err().kind, FailureKind::Halted);

@@ -4,7 +4,9 @@
 mod client;
 mod faults;
 mod guard;
+mod schemas;
 mod settings;
+mod sharing;
 mod soak;
 #[path = "../support/mod.rs"]
 mod support;

@@ -5,18 +5,12 @@ use std::{collections::HashSet, process};
 use protocol::{Command, Event, FailureKind, FinishReason, Hosting};
 use rustix::process::Signal;
 
-use crate::{client::*, support::Ran};
+use crate::{client::*, support::resident_megabytes};
 
 const QUESTIONS: [&str; 4] =
     ["Tell me a long story.", "Tell me about tea.", "Explain tides.", "Why is the sky blue?"];
 const FAULTS: [&str; 7] =
     ["build", "schedule", "eval", "readback", "panic", "eval+cleanup", "cleanup"];
-
-fn resident_megabytes(pid: u32) -> f64 {
-    let kilobytes =
-        Ran::of(process::Command::new("ps").args(["-o", "rss=", "-p", &pid.to_string()])).ok();
-    kilobytes.trim().parse::<f64>().unwrap() / 1e3
-}
 
 #[test]
 fn every_request_ends_once_and_every_reply_is_right() {

@@ -8,4 +8,6 @@ pub struct Draw {
     pub position: usize,
     /// The ids that the repetition penalty applies to.
     pub recent: Option<Array>,
+    /// What is first added to each logit.
+    pub offsets: Option<Array>,
 }

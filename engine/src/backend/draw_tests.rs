@@ -24,6 +24,8 @@ fn both_forms_draw_the_same_tokens() {
         repetition_penalty: 1.0,
         seed: 7,
     };
+    let offsets: Vec<f32> = (0..VOCABULARY).map(|token| [-1e20, 0.0, 1.5][token % 3]).collect();
+    let offsets = Array::try_from_slice(&offsets, &[VOCABULARY]).unwrap();
     for sampler in [
         plain,
         Sampler { temperature: 0.0, repetition_penalty: 3.0, ..plain },
@@ -34,8 +36,13 @@ fn both_forms_draw_the_same_tokens() {
         Sampler { top_k: 40, top_p: 0.8, min_p: 0.1, repetition_penalty: 1.5, ..plain },
     ] {
         let recent = |row| (row % 2 == 1).then(|| vector(&tokens(7, 600)));
-        let draws: Vec<_> =
-            (0..40).map(|position| Draw { sampler, position, recent: recent(position) }).collect();
+        let draw = |position: usize| Draw {
+            sampler,
+            position,
+            recent: recent(position),
+            offsets: (position % 3 == 1).then(|| offsets.clone()),
+        };
+        let draws: Vec<_> = (0..40).map(draw).collect();
         let got = cpu.sample(&rows, &draws).unwrap().try_to_vec::<u32>().unwrap();
         assert_eq!(
             got,
@@ -43,5 +50,6 @@ fn both_forms_draw_the_same_tokens() {
             "{sampler:?}"
         );
         assert!(got[0] == NO_TOKEN && !got[1..].contains(&NO_TOKEN));
+        assert!(got[1..].iter().step_by(3).all(|token| token % 3 != 0));
     }
 }

@@ -1,7 +1,7 @@
 //! What guessing costs and gains on this machine, measured as it goes. Costs are in plain steps: the time
-//! that a step of one token takes.
+//! that a step of one token for each sequence takes.
 
-use std::{array::from_fn, time::Duration};
+use std::{array::from_fn, mem, time::Duration};
 
 pub const MOST_GUESSES: usize = 15;
 
@@ -20,7 +20,10 @@ const ASKING_PRIOR: f32 = 1.25;
 /// Tokens that the small model reads for the cost of asking it.
 const READ_PER_ASKING: f32 = 4.0;
 
+/// For steps of one number of sequences. The more there are, the more tokens a plain step gives, and the
+/// likelier a guess has to be to pay for its row.
 pub struct Pace {
+    sequences: f32,
     plain_seconds: f32,
     /// Since the last plain step. None before a reply's first.
     steps_unmeasured: Option<usize>,
@@ -32,48 +35,62 @@ pub struct Pace {
     recent_tokens: f32,
     recent_cost: f32,
     credit: f32,
-    reply: Totals,
+    /// Prefill time whose allowance is yet to be paid in.
+    prefill_seconds: f32,
     #[cfg(test)]
     pub insisted: Option<usize>,
 }
 
-#[derive(Default)]
-struct Totals {
+/// The time that steps took, and what plain steps would have taken for the same tokens.
+#[derive(Clone, Copy, Default)]
+pub struct Gain {
     guessed: bool,
-    prefill_seconds: f32,
     seconds: f32,
     seconds_if_plain: f32,
 }
 
-fn prior(guesses: usize) -> f32 {
-    1.0 + ROW_PRIOR * guesses as f32
+impl Gain {
+    pub fn add(&mut self, step: Self, guessed: bool) {
+        self.guessed |= guessed;
+        self.seconds += step.seconds;
+        self.seconds_if_plain += step.seconds_if_plain;
+    }
+
+    pub fn ratio(self) -> Option<f32> {
+        self.guessed.then(|| self.seconds_if_plain / self.seconds)
+    }
+}
+
+fn prior(sequences: f32, guesses: usize) -> f32 {
+    1.0 + ROW_PRIOR * guesses as f32 / (1.0 + ROW_PRIOR * (sequences - 1.0))
 }
 
 fn ease(value: &mut f32, towards: f32, share: f32) {
     *value += share * (towards - *value);
 }
 
-impl Default for Pace {
-    fn default() -> Self {
+impl Pace {
+    pub fn new(sequences: usize) -> Self {
+        let sequences = sequences as f32;
         Self {
+            sequences,
             plain_seconds: f32::INFINITY,
             steps_unmeasured: None,
-            costs: from_fn(prior),
+            costs: from_fn(|guesses| prior(sequences, guesses)),
             asking: 0.0,
             asking_prior: 0.0,
-            recent_tokens: 1.0,
+            recent_tokens: sequences,
             recent_cost: 1.0,
             credit: OPENING_CREDIT,
-            reply: Totals::default(),
+            prefill_seconds: 0.0,
             #[cfg(test)]
             insisted: None,
         }
     }
-}
 
-impl Pace {
-    pub fn begin_reply(&mut self) {
-        (self.steps_unmeasured, self.reply) = (None, Totals::default());
+    /// The sequences have changed, and with them the time of a plain step.
+    pub fn remeasure(&mut self) {
+        self.steps_unmeasured = None;
     }
 
     /// The small model has this share of the large one's weights.
@@ -82,7 +99,7 @@ impl Pace {
     }
 
     pub fn record_prefill(&mut self, time: Duration) {
-        self.reply.prefill_seconds = time.as_secs_f32();
+        self.prefill_seconds = time.as_secs_f32();
     }
 
     fn insisted(&self) -> Option<usize> {
@@ -93,7 +110,7 @@ impl Pace {
     }
 
     fn rate(&self) -> f32 {
-        (self.recent_tokens / self.recent_cost).max(1.0)
+        (self.recent_tokens / self.recent_cost).max(self.sequences)
     }
 
     pub fn may_guess(&self) -> bool {
@@ -117,12 +134,14 @@ impl Pace {
         self.insisted().map_or(chance > self.rate() * (self.asking + row), |most| guesses < most)
     }
 
-    /// How many guesses to check, given for each the chance that it and all before it are right.
-    pub fn worth_checking(&self, reach: &[f32]) -> usize {
+    /// How many guesses to add to a step's `extra` rows, given for each the chance that it and all before
+    /// it are right.
+    pub fn worth_checking(&self, extra: usize, reach: &[f32]) -> usize {
         let (mut expected, mut best) = (0.0, (0, 0.0));
         for (guesses, chance) in (1..).zip(reach) {
             expected += chance;
-            let profit = expected - self.rate() * (self.costs[guesses] - 1.0 + ALLOWANCE);
+            let cost = self.costs[extra + guesses] - self.costs[extra];
+            let profit = expected - self.rate() * (cost + ALLOWANCE);
             if profit > best.1 {
                 best = (guesses, profit);
             }
@@ -137,14 +156,20 @@ impl Pace {
         }
     }
 
-    /// A step of `rows` took `time` and gave `tokens`, after `planning` it.
-    pub fn record_step(&mut self, rows: usize, tokens: usize, time: Duration, planning: Duration) {
+    /// A step with `extra` rows beyond a plain one's took `time` and gave `tokens`, after `planning` it.
+    pub fn record_step(
+        &mut self,
+        extra: usize,
+        tokens: usize,
+        time: Duration,
+        planning: Duration,
+    ) -> Gain {
         let seconds = time.as_secs_f32().max(1e-7);
         // One interruption by another program must not be taken for the cost of the step.
-        if rows > 1 {
+        if extra > 0 {
             // Nor for that of a plain step, which is never the slower one.
             self.plain_seconds = self.plain_seconds.min(seconds);
-            let cost = &mut self.costs[rows - 1];
+            let cost = &mut self.costs[extra];
             ease(cost, (seconds / self.plain_seconds).clamp(1.0, 1.5 * *cost), 0.3);
         } else if self.steps_unmeasured.is_some() {
             let measured = seconds.min(1.5 * self.plain_seconds);
@@ -152,34 +177,28 @@ impl Pace {
             ease(&mut self.plain_seconds, measured, share);
         } else {
             self.plain_seconds = seconds;
-            self.credit += ALLOWANCE * self.reply.prefill_seconds / seconds;
+            self.credit += ALLOWANCE * mem::take(&mut self.prefill_seconds) / seconds;
         }
         self.steps_unmeasured =
-            Some(if rows > 1 { self.steps_unmeasured.unwrap_or(0) + 1 } else { 0 });
+            if extra > 0 { self.steps_unmeasured.map(|steps| steps + 1) } else { Some(0) };
         // A cost that was measured badly once would otherwise never be measured again.
-        self.costs
-            .iter_mut()
-            .enumerate()
-            .for_each(|(guesses, cost)| ease(cost, prior(guesses), 0.002));
+        for (guesses, cost) in self.costs.iter_mut().enumerate() {
+            ease(cost, prior(self.sequences, guesses), 0.002);
+        }
         ease(&mut self.asking, self.asking_prior, 0.002);
 
         let spent = seconds + planning.as_secs_f32();
-        let if_plain = if rows > 1 { tokens as f32 * self.plain_seconds } else { seconds };
+        let plain_steps = tokens as f32 / self.sequences;
+        let if_plain = if extra > 0 { plain_steps * self.plain_seconds } else { seconds };
         self.credit = MOST_CREDIT
             .min(self.credit + (if_plain * (1.0 + ALLOWANCE) - spent) / self.plain_seconds);
         ease(&mut self.recent_tokens, tokens as f32, 0.05);
         ease(
             &mut self.recent_cost,
-            (spent / self.plain_seconds).min(2.0 * self.costs[rows - 1]),
+            (spent / self.plain_seconds).min(2.0 * self.costs[extra]),
             0.05,
         );
-        self.reply.guessed |= rows > 1;
-        self.reply.seconds += spent;
-        self.reply.seconds_if_plain += if_plain;
-    }
-
-    pub fn gain(&self) -> Option<f32> {
-        self.reply.guessed.then(|| self.reply.seconds_if_plain / self.reply.seconds)
+        Gain { guessed: extra > 0, seconds: spent, seconds_if_plain: if_plain }
     }
 }
 
@@ -187,18 +206,32 @@ impl Pace {
 mod tests {
     use super::*;
 
-    /// The gain over a long reply, on a machine where each further row costs `row`, with guesses that
-    /// claim a chance of 0.9 and of which the first `right` are.
-    fn simulated_gain(row: f32, right: usize) -> f32 {
-        let mut pace = Pace::default();
+    /// The gain over a long reply in steps of `sequences`, and how many of the 2000 steps guessed, on a
+    /// machine where each further row costs `row`. Guesses claim a chance of 0.9, and the first `right` are.
+    fn simulate(sequences: usize, row: f32, right: usize) -> (f32, usize) {
+        let (mut pace, mut gain, mut guessing) = (Pace::new(sequences), Gain::default(), 0);
         let reach: Vec<f32> =
             (1..=MOST_GUESSES as i32).map(|guesses| 0.9f32.powi(guesses)).collect();
         for _ in 0..2000 {
-            let guesses = if pace.may_guess() { pace.worth_checking(&reach) } else { 0 };
-            let time = Duration::from_secs_f32(0.01 * (1.0 + row * guesses as f32));
-            pace.record_step(guesses + 1, guesses.min(right) + 1, time, Duration::ZERO);
+            let guesses = if pace.may_guess() { pace.worth_checking(0, &reach) } else { 0 };
+            let time =
+                Duration::from_secs_f32(0.01 * (1.0 + row * (sequences - 1 + guesses) as f32));
+            let tokens = sequences + guesses.min(right);
+            gain.add(pace.record_step(guesses, tokens, time, Duration::ZERO), true);
+            guessing += usize::from(guesses > 0);
         }
-        pace.gain().unwrap()
+        (gain.ratio().unwrap(), guessing)
+    }
+
+    fn simulated_gain(row: f32, right: usize) -> f32 {
+        simulate(1, row, right).0
+    }
+
+    #[test]
+    fn guesses_that_pay_alone_stop_when_the_batch_is_full() {
+        let [alone, full] = [1, 16].map(|sequences| simulate(sequences, 0.3, MOST_GUESSES));
+        assert!(alone.0 > 1.5 && alone.1 > 1900, "{alone:?}");
+        assert!(full.0 > 0.99 && full.1 < 100, "{full:?}");
     }
 
     #[test]

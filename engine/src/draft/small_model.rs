@@ -39,6 +39,7 @@ impl<B: Backend> SmallModel<B> {
     fn view(&self, tokens: &[u32]) -> (usize, usize) {
         let seen = tokens[..tokens.len() - 1].get(self.start..).unwrap_or_default();
         let kept = self.read.iter().zip(seen).take_while(|(read, token)| read == token).count();
+        let kept = self.cache.checkpoint_within(kept).position();
         let too_short = self.start > 0 && seen.len() < CATCH_UP / 2;
         if too_short || seen.len() >= CONTEXT || seen.len() - kept >= CATCH_UP {
             (tokens.len().saturating_sub(CATCH_UP), 0)
@@ -53,12 +54,21 @@ impl<B: Backend> SmallModel<B> {
         tokens.len() - start - kept
     }
 
-    /// None if its output is not a number.
-    pub fn pick(&mut self, tokens: &[u32], sampler: &Sampler) -> Result<Option<Pick>> {
+    /// What follows `tokens`, of which those after the `certain` ones are guesses. None if its output is
+    /// not a number.
+    pub fn pick(
+        &mut self,
+        tokens: &[u32],
+        certain: usize,
+        sampler: &Sampler,
+    ) -> Result<Option<Pick>> {
         let (start, kept) = self.view(tokens);
         self.cache.rollback(self.cache.checkpoint_within(kept));
         self.read.truncate(kept);
         self.start = start;
+        if start + kept <= certain {
+            self.cache.pin();
+        }
 
         let unread = &tokens[start + kept..];
         let fed = Array::try_from_slice(unread, &[unread.len()])?;

@@ -3,6 +3,7 @@
 
 mod guard;
 mod journal;
+mod queue;
 mod relay;
 mod runner;
 mod supervisor;
@@ -16,13 +17,10 @@ use std::{
 
 use protocol::{Command, Commands, EngineSettings, Failure, FailureKind, Handle, Hosting};
 pub use relay::run_runner;
+pub use supervisor::MOST_AT_ONCE;
 
 use self::{runner::Runner, supervisor::Supervisor};
-use crate::{
-    platform,
-    thread::{EngineThread, Report},
-    tuning,
-};
+use crate::{platform, report::Report, thread::EngineThread, tuning};
 
 /// The first argument with which the app starts itself as a runner; it must then call [`run_runner`].
 pub const RUNNER_ARGUMENT: &str = "--as-runner";
@@ -65,7 +63,7 @@ fn supervise(runner: Option<PathBuf>, settings: EngineSettings) -> io::Result<Ha
 enum Mail {
     Command(Command),
     /// With the serial number of the host that sent it, since a replaced one may still be talking.
-    Report(u64, Report),
+    Reports(u64, Vec<Report>),
     Exited(u64),
 }
 
@@ -141,8 +139,8 @@ struct HostLine {
 }
 
 impl HostLine {
-    fn report(&self, report: Report) {
-        let _ = self.mailbox.send(Mail::Report(self.serial, report));
+    fn report(&self, reports: Vec<Report>) {
+        let _ = self.mailbox.send(Mail::Reports(self.serial, reports));
     }
 }
 

@@ -2,7 +2,6 @@
 //! It lives in the app's process, so every request gets its last event whatever happens to the runner.
 
 use std::{
-    collections::VecDeque,
     mem,
     path::PathBuf,
     sync::mpsc::{Receiver, RecvTimeoutError, Sender},
@@ -11,40 +10,39 @@ use std::{
 
 use protocol::{
     Applies, Command, EngineSettings, Event, Failure, FailureKind, FinishReason, ModelSpec,
-    Request, RequestId, Stats,
+    RequestId, Stats,
 };
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{Host, Mail, guard::Guard, journal};
-use crate::{thread::Report, tuning};
+use super::{
+    Host, Mail,
+    guard::Guard,
+    journal,
+    queue::{Active, Queue, Work},
+};
+use crate::{report::Report, tuning};
 
-/// How long a runner may stay silent after a stop. Reading ahead finishes its chunk first, and a load
-/// is silent for a whole matrix at a time.
+/// Requests that share steps. More would slow each reply and add little to their sum.
+pub const MOST_AT_ONCE: usize = 16;
+/// So that dictation is answered while something long is read aloud.
+const MOST_SPEECH: usize = 2;
+
+/// How long a runner may stay silent after a stop. Reading ahead finishes its chunk first, a load is
+/// silent for a whole matrix at a time, and a step that others share is not cut short.
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
 const READ_AHEAD_PATIENCE: Duration = Duration::from_secs(10);
-const LOAD_PATIENCE: Duration = Duration::from_secs(60);
-
-enum Waiting {
-    Load(ModelSpec),
-    Request(Box<Request>),
-}
-
-enum Active {
-    Load(ModelSpec),
-    /// With what is known of it so far, and its start, in case the runner dies.
-    Request(RequestId, Stats, Instant),
-    ReadAhead(RequestId),
-}
+const LONG_PATIENCE: Duration = Duration::from_secs(60);
 
 /// What lasts as long as one engine thread.
 struct Running {
     host: Host,
     settings: EngineSettings,
     model: Option<ModelSpec>,
-    /// When to give up on an answer to a stop.
-    deadline: Option<Instant>,
+    /// Since when it has owed an answer to a stop, and said nothing.
+    silent_since: Option<Instant>,
     /// It is replaced once it is idle.
     retiring: bool,
+    saving: bool,
 }
 
 pub struct Supervisor {
@@ -55,12 +53,13 @@ pub struct Supervisor {
     events: UnboundedSender<Event>,
     running: Option<Running>,
     serial: u64,
-    queue: VecDeque<Waiting>,
-    active: Option<Active>,
-    /// What a new engine loads if nothing is waiting.
+    queue: Queue,
+    /// The oldest first.
+    active: Vec<Active>,
+    /// The model that was last loaded, which a new engine loads if nothing is waiting.
     standing_model: Option<ModelSpec>,
     /// Waits until nothing else does.
-    read_ahead: Option<Box<Request>>,
+    read_ahead: Option<Work>,
     guard: Guard,
 }
 
@@ -78,8 +77,8 @@ impl Supervisor {
             events,
             running: None,
             serial: 0,
-            queue: VecDeque::new(),
-            active: None,
+            queue: Queue::default(),
+            active: Vec::new(),
             standing_model: None,
             read_ahead: None,
             guard: Guard::default(),
@@ -89,7 +88,7 @@ impl Supervisor {
     pub fn serve(mut self, mail: &Receiver<Mail>) {
         loop {
             self.advance();
-            let next = match self.running.as_ref().and_then(|running| running.deadline) {
+            let next = match self.deadline() {
                 Some(deadline) => {
                     mail.recv_timeout(deadline.saturating_duration_since(Instant::now()))
                 }
@@ -98,217 +97,277 @@ impl Supervisor {
             match next {
                 Ok(Mail::Command(Command::Shutdown)) | Err(RecvTimeoutError::Disconnected) => break,
                 Ok(Mail::Command(command)) => self.obey(command),
-                Ok(Mail::Report(serial, report)) if serial == self.serial => self.hear(report),
-                Ok(Mail::Exited(serial)) if serial == self.serial => {
-                    if let Some(running) = self.running.take() {
-                        self.lose_engine(running.host.autopsy());
-                    }
-                }
-                Ok(_) => {}
+                Ok(mail) => self.hear(mail),
                 Err(RecvTimeoutError::Timeout) => {
-                    self.running = None;
                     let message = "the engine did not answer a stop, so it was replaced";
                     self.lose_engine(Failure::new(FailureKind::Crash, message, "Try again."));
                 }
             }
         }
-        self.running = None;
-        if let Some(Active::Request(id, stats, _)) = self.active.take() {
-            self.announce(Event::Finished { id, reason: FinishReason::Cancelled, stats });
+        let deadline = Instant::now() + STOP_PATIENCE;
+        while self.running.as_ref().is_some_and(|running| running.saving)
+            && let Ok(mail) = mail.recv_timeout(deadline.saturating_duration_since(Instant::now()))
+        {
+            self.hear(mail);
         }
-        self.end_waiting_requests(|_| true, cancelled);
+        self.running = None;
+        for Active { work, stats, .. } in mem::take(&mut self.active) {
+            self.end_cancelled(work, stats);
+        }
+        for work in self.queue.remove(|_| true) {
+            self.end_cancelled(work, Stats::default());
+        }
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        // A thread cannot be killed.
+        let since = self.running.as_ref().filter(|_| self.runner.is_some())?.silent_since?;
+        let mut busy = self.active.iter().filter(|active| active.started || active.stopping);
+        let patience = match (busy.next().map(|active| &active.work), busy.next()) {
+            (Some(Work::Chat(_)), None) => STOP_PATIENCE,
+            (Some(Work::ReadAhead(_)), None) => READ_AHEAD_PATIENCE,
+            _ => LONG_PATIENCE,
+        };
+        Some(since + patience)
     }
 
     fn obey(&mut self, command: Command) {
-        if let Command::Load(_) | Command::Generate(_) | Command::ReadAhead(_) = command {
-            self.read_ahead = None;
-            if let Some(Active::ReadAhead(id)) = self.active {
-                self.cancel(id);
-            }
-        }
-        match command {
-            Command::Load(spec) => self.queue.push_back(Waiting::Load(spec)),
-            Command::Generate(request) => self.queue.push_back(Waiting::Request(request)),
-            Command::Speech(request) => {
-                let failure = Failure::new(FailureKind::Model, "no speech model is loaded", "");
-                self.announce(failed(request.id, &failure));
-            }
-            Command::Cancel(id) => self.cancel(id),
-            Command::Configure(settings) => self.settings = settings,
+        let work = match command {
+            Command::Load(spec) => Work::Load(spec),
+            Command::Generate(request) => Work::Chat(request),
+            Command::Speech(request) => Work::Speech(request),
+            Command::ReadAhead(request) => Work::ReadAhead(request),
+            Command::Cancel(id) => return self.cancel(id),
+            Command::Configure(settings) => return self.settings = settings,
             Command::Report => {
-                self.running.iter_mut().for_each(|running| running.host.send(Command::Report))
+                return self
+                    .running
+                    .iter_mut()
+                    .for_each(|running| running.host.send(Command::Report));
             }
             Command::Restart => {
                 self.guard = Guard::default();
-                self.running.iter_mut().for_each(|running| running.retiring = true);
+                return self.running.iter_mut().for_each(|running| running.retiring = true);
             }
-            Command::ReadAhead(request) => self.read_ahead = Some(request),
-            Command::Shutdown => {}
+            Command::Shutdown => return,
+        };
+        self.read_ahead = None;
+        let ahead = self.active.iter().find(|active| matches!(active.work, Work::ReadAhead(_)));
+        if let Some(id) = ahead.and_then(|active| active.work.id()) {
+            self.cancel(id);
+        }
+        match work {
+            Work::ReadAhead(_) => self.read_ahead = Some(work),
+            _ => self.queue.0.push_back(work),
         }
     }
 
     fn cancel(&mut self, id: RequestId) {
-        self.end_waiting_requests(|request| request.id == id, cancelled);
-        let (command, patience) = match self.active {
-            Some(Active::Request(active, ..)) if active == id => {
-                (Command::Cancel(id), STOP_PATIENCE)
-            }
-            Some(Active::ReadAhead(ahead)) => (Command::Cancel(ahead), READ_AHEAD_PATIENCE),
-            // The load goes on, as long as it shows signs of life.
-            Some(Active::Load(_)) => (Command::Report, LOAD_PATIENCE),
-            _ => return,
-        };
-        if let Some(running) = &mut self.running {
-            running.host.send(command);
-            // A thread cannot be killed.
-            if self.runner.is_some() {
-                running.deadline.get_or_insert(Instant::now() + patience);
-            }
+        for work in self.queue.remove(|work| work.id() == Some(id)) {
+            self.end_cancelled(work, Stats::default());
         }
+        let Some(running) = &mut self.running else { return };
+        if let Some(active) = self.active.iter_mut().find(|active| active.work.id() == Some(id)) {
+            active.stopping = true;
+            running.host.send(Command::Cancel(id));
+        } else if self.active.iter().any(|active| matches!(active.work, Work::Load(_))) {
+            // The load goes on, as long as it shows signs of life.
+            running.host.send(Command::Report);
+        } else {
+            return;
+        }
+        running.silent_since.get_or_insert_with(Instant::now);
     }
 
-    fn hear(&mut self, report: Report) {
-        let Some(running) = &mut self.running else { return };
-        let event = match report {
-            Report::Event(event) => event,
-            Report::Broken => return running.retiring = true,
-            Report::Warning(text) => {
-                let request =
-                    if let Some(Active::Request(id, ..)) = self.active { Some(id) } else { None };
-                return journal::warning(request, &text);
-            }
-        };
-        if event.ends().is_some() || matches!(self.active, Some(Active::Load(_))) {
-            running.deadline = None;
-        }
-        match (&event, &mut self.active) {
-            (Event::Status(_), _) => {}
-            (_, Some(Active::ReadAhead(_))) => {
-                if let Event::Failed { failure, .. } = &event {
-                    journal::read_ahead_failed(failure);
-                }
-                self.active.take_if(|_| event.ends().is_some());
-                return;
-            }
-            (Event::Started { prompt, .. }, Some(Active::Request(_, stats, _))) => {
-                (stats.prompt_tokens, stats.cached_tokens) = (prompt.tokens, prompt.cached_tokens);
-            }
-            (Event::Token { .. }, Some(Active::Request(_, stats, started))) => {
-                stats.count_token(started.elapsed())
-            }
-            (Event::Loaded(info), _) => {
-                running.model = Some(info.spec.clone());
-                (self.standing_model, self.active) = (Some(info.spec.clone()), None);
-            }
-            (Event::Finished { reason, .. }, _) => {
-                self.active = None;
-                if *reason != FinishReason::Cancelled {
-                    self.guard = Guard::default();
+    fn hear(&mut self, mail: Mail) {
+        match mail {
+            Mail::Reports(serial, reports) if serial == self.serial => {
+                reports.into_iter().for_each(|report| self.hear_report(report));
+                let owes = self.active.iter().any(|active| active.stopping);
+                if let Some(running) = &mut self.running {
+                    running.silent_since = (owes || running.saving).then(Instant::now);
                 }
             }
-            (Event::Failed { failure, stats, .. }, Some(Active::Request(_, known, _))) => {
-                *known = *stats;
-                return self.fail_active(failure.clone());
-            }
-            (Event::LoadFailed { failure, .. }, _) => {
-                // The previous model may be gone. If it is not, loading it again costs nothing.
-                running.model = None;
-                return self.fail_active(failure.clone());
+            Mail::Exited(serial) if serial == self.serial => {
+                if let Some(running) = self.running.take() {
+                    self.lose_engine(running.host.autopsy());
+                }
             }
             _ => {}
         }
-        self.announce(event);
     }
 
+    fn hear_report(&mut self, report: Report) {
+        let Some(running) = &mut self.running else { return };
+        match report {
+            Report::Saving(saving) => running.saving = saving,
+            Report::Warning(request, text) => journal::warning(request, &text),
+            Report::Failed { requests, failure, broken } => {
+                let mut counts = false;
+                for (id, stats) in requests {
+                    let Some(Active { work, .. }) = self.take_active(Some(id)) else { continue };
+                    counts |= !matches!(work, Work::ReadAhead(_));
+                    self.end_failed(work, stats, &failure);
+                }
+                if broken {
+                    self.abandon_engine(&failure);
+                }
+                if counts {
+                    self.count(failure);
+                }
+            }
+            Report::Event(Event::Loaded(info)) => {
+                running.model = Some(info.spec.clone());
+                self.standing_model = Some(info.spec.clone());
+                self.take_active(None);
+                self.queue.favour(&info.spec);
+                self.announce(Event::Loaded(info));
+            }
+            Report::Event(Event::LoadFailed { model, failure }) => {
+                // The previous model may be gone. If it is not, loading it again costs nothing.
+                running.model = None;
+                self.take_active(None);
+                self.end_failed(Work::Load(model), Stats::default(), &failure);
+                self.count(failure);
+            }
+            Report::Event(event) => self.pass_on(event),
+        }
+    }
+
+    fn pass_on(&mut self, event: Event) {
+        let Some(id) = event.request() else { return self.announce(event) };
+        let Some(active) = self.active.iter_mut().find(|active| active.work.id() == Some(id))
+        else {
+            return;
+        };
+        active.note(&event);
+        let is_heard_of = !matches!(active.work, Work::ReadAhead(_));
+        if let Event::Finished { reason, .. } = event {
+            self.take_active(Some(id));
+            if is_heard_of && reason != FinishReason::Cancelled {
+                self.guard = Guard::default();
+            }
+        }
+        if is_heard_of {
+            self.announce(event);
+        }
+    }
+
+    /// Without an id, it is the load.
+    fn take_active(&mut self, id: Option<RequestId>) -> Option<Active> {
+        self.active.extract_if(.., |active| active.work.id() == id).next()
+    }
+
+    /// The engine has died or does not answer.
     fn lose_engine(&mut self, failure: Failure) {
-        match &self.active {
-            Some(Active::Load(spec)) => _ = self.standing_model.get_or_insert_with(|| spec.clone()),
-            Some(Active::Request(..)) => {}
-            Some(Active::ReadAhead(_)) | None => journal::warning(None, &failure.message),
+        // Something has to answer for it, or a request that kills at once would be tried until the halt.
+        if !self.active.iter().any(|active| active.started || active.stopping) {
+            self.active.first_mut().into_iter().for_each(|oldest| oldest.started = true);
         }
-        self.fail_active(failure);
+        if self.active.iter().all(|active| matches!(active.work, Work::ReadAhead(_))) {
+            journal::warning(None, &failure.message);
+        }
+        self.abandon_engine(&failure);
+        self.count(failure);
     }
 
-    /// Ends what is under way, if anything is, and counts the failure once.
-    fn fail_active(&mut self, failure: Failure) {
-        match self.active.take() {
-            Some(Active::Request(id, stats, _)) => {
-                self.announce(Event::Failed { id, failure: failure.clone(), stats })
+    /// Fails what the engine had started, and keeps the rest for the next one.
+    fn abandon_engine(&mut self, failure: &Failure) {
+        self.running = None;
+        let active = mem::take(&mut self.active).into_iter();
+        let (lost, kept): (Vec<_>, Vec<_>) = active.partition(|a| a.started || a.stopping);
+        kept.into_iter().rev().for_each(|active| self.queue.0.push_front(active.work));
+        for Active { work, stats, .. } in lost {
+            if let Work::Load(spec) = &work {
+                self.standing_model.get_or_insert_with(|| spec.clone());
             }
-            Some(Active::Load(model)) => {
-                self.announce(Event::LoadFailed { model: model.clone(), failure: failure.clone() });
-                self.end_waiting_requests(
-                    |request| request.model == model,
-                    |id| failed(id, &failure),
-                );
-            }
-            Some(Active::ReadAhead(_)) | None => {}
+            self.end_failed(work, stats, failure);
         }
+    }
+
+    fn count(&mut self, failure: Failure) {
         if let Some(halt) = self.guard.count(failure) {
-            self.running = None;
-            self.announce(Event::Halted(halt));
+            self.announce(Event::Halted(halt.clone()));
+            self.abandon_engine(&halt);
         }
     }
 
-    /// Starts whatever comes next: an engine, new settings, a load or a request.
+    /// Starts whatever can start: an engine, new settings, a load or requests.
     fn advance(&mut self) {
-        while self.active.is_none() {
-            if let Some(halt) = self.guard.halt() {
-                for waiting in mem::take(&mut self.queue) {
-                    self.announce(match waiting {
-                        Waiting::Load(model) => Event::LoadFailed { model, failure: halt.clone() },
-                        Waiting::Request(request) => failed(request.id, halt),
-                    });
+        while self.running.is_none() || !self.follow_settings() {
+            if let Some(halt) = self.guard.halt().cloned() {
+                for work in self.queue.remove(|_| true) {
+                    self.end_failed(work, Stats::default(), &halt);
                 }
                 return;
             }
-            self.follow_settings();
-            let Some(running) = &mut self.running else {
-                self.start_engine();
-                continue;
-            };
-            let (active, command) = match self.queue.pop_front() {
-                // A guess at what is coming is no reason to load a model.
-                None => match self
-                    .read_ahead
-                    .take()
-                    .filter(|ahead| running.model.as_ref() == Some(&ahead.model))
-                {
-                    Some(ahead) => (Active::ReadAhead(ahead.id), Command::ReadAhead(ahead)),
-                    None => return,
-                },
-                Some(Waiting::Load(spec)) => (Active::Load(spec.clone()), Command::Load(spec)),
-                Some(Waiting::Request(request))
-                    if running.model.as_ref() == Some(&request.model) =>
-                {
-                    (
-                        Active::Request(request.id, Stats::default(), Instant::now()),
-                        Command::Generate(request),
-                    )
-                }
-                Some(Waiting::Request(request)) => {
-                    let load = Waiting::Load(request.model.clone());
-                    self.queue.push_front(Waiting::Request(request));
-                    self.queue.push_front(load);
-                    continue;
-                }
-            };
-            running.host.send(command);
-            self.active = Some(active);
+            if self.running.is_some() {
+                return;
+            }
+            self.start_engine();
+        }
+        while let Some(work) = self.next_speech().or_else(|| self.next_for_chat_model()) {
+            self.running.iter_mut().for_each(|running| running.host.send(work.clone().command()));
+            self.active.push(Active::new(work));
         }
     }
 
-    /// Passes new settings on to an idle engine, or ends it if they need a new one.
-    fn follow_settings(&mut self) {
-        let Some(running) = &mut self.running else { return };
+    fn next_speech(&mut self) -> Option<Work> {
+        let under_way = self.active.iter().filter(|active| active.work.is_speech()).count();
+        let next = self.queue.0.iter().position(Work::is_speech)?;
+        if under_way < MOST_SPEECH { self.queue.0.remove(next) } else { None }
+    }
+
+    /// Nothing overtakes a request that waits for another model, so that one cannot starve.
+    fn next_for_chat_model(&mut self) -> Option<Work> {
+        let unloads_another = |work: &Work| {
+            matches!((work, &self.standing_model), (Work::Chat(request), Some(standing))
+                if request.keep_model && request.model != *standing)
+        };
+        let next = loop {
+            match self.queue.0.iter().position(|work| !work.is_speech()) {
+                Some(next) if unloads_another(&self.queue.0[next]) => {
+                    let work = self.queue.0.remove(next)?;
+                    self.end_other_model(&work);
+                }
+                next => break next,
+            }
+        };
+        let loaded = self.running.as_ref()?.model.as_ref();
+        let Some(next) = next else {
+            // A guess at what is coming is no reason to load a model.
+            let ahead = self.read_ahead.take_if(|_| self.active.is_empty());
+            return ahead
+                .filter(|work| matches!(work, Work::ReadAhead(r) if Some(&r.model) == loaded));
+        };
+        let chats = || self.active.iter().filter(|active| !active.work.is_speech());
+        match &self.queue.0[next] {
+            Work::Chat(request) if Some(&request.model) == loaded => {
+                let is_loading = chats().any(|active| matches!(active.work, Work::Load(_)));
+                let has_room = !is_loading && chats().count() < MOST_AT_ONCE;
+                if has_room { self.queue.0.remove(next) } else { None }
+            }
+            _ if chats().next().is_some() => None,
+            Work::Chat(request) => Some(Work::Load(request.model.clone())),
+            _ => self.queue.0.remove(next),
+        }
+    }
+
+    /// Passes new settings on, and says whether the engine may be given work. One that they need
+    /// replaced gets none, and is ended once it is idle.
+    fn follow_settings(&mut self) -> bool {
+        let Some(running) = &mut self.running else { return false };
         let helps = |need| {
             need == Applies::NewEngine || (need == Applies::NewProcess && self.runner.is_some())
         };
         if running.retiring
             || tuning::change_needs(&running.settings, &self.settings).into_iter().any(helps)
         {
-            self.running = None;
-        } else if running.settings != self.settings {
+            self.running.take_if(|running| self.active.is_empty() && !running.saving);
+            return false;
+        }
+        let is_loading = self.active.iter().any(|active| matches!(active.work, Work::Load(_)));
+        if !is_loading && running.settings != self.settings {
             if running.settings.limits.memory != self.settings.limits.memory {
                 // The next request loads it again, which only checks that it fits.
                 running.model = None;
@@ -316,6 +375,7 @@ impl Supervisor {
             running.settings = self.settings.clone();
             running.host.send(Command::Configure(self.settings.clone()));
         }
+        true
     }
 
     fn start_engine(&mut self) {
@@ -327,27 +387,41 @@ impl Supervisor {
                     host,
                     settings: self.settings.clone(),
                     model: None,
-                    deadline: None,
+                    silent_since: None,
                     retiring: false,
+                    saving: false,
                 });
-                if self.queue.is_empty() {
-                    self.queue.extend(self.standing_model.clone().map(Waiting::Load));
+                if self.queue.0.iter().all(Work::is_speech) {
+                    self.queue.0.extend(self.standing_model.clone().map(Work::Load));
                 }
             }
             Err(failure) => self.lose_engine(failure),
         }
     }
 
-    fn end_waiting_requests(
-        &mut self,
-        chosen: impl Fn(&Request) -> bool,
-        ending: impl Fn(RequestId) -> Event,
-    ) {
-        for waiting in mem::take(&mut self.queue) {
-            match waiting {
-                Waiting::Request(request) if chosen(&request) => self.announce(ending(request.id)),
-                other => self.queue.push_back(other),
+    fn end_failed(&mut self, work: Work, stats: Stats, failure: &Failure) {
+        match (work.id(), work) {
+            (_, Work::ReadAhead(_)) => journal::read_ahead_failed(failure),
+            (_, Work::Load(model)) => {
+                let requests = self.queue.remove(|work| work.is_chat_with(&model));
+                self.announce(Event::LoadFailed { model, failure: failure.clone() });
+                requests.into_iter().for_each(|work| self.end_failed(work, stats, failure));
             }
+            (Some(id), _) => self.announce(Event::Failed { id, failure: failure.clone(), stats }),
+            (None, _) => {}
+        }
+    }
+
+    fn end_other_model(&self, work: &Work) {
+        let (Some(id), Some(standing)) = (work.id(), &self.standing_model) else { return };
+        let message = format!("{} is loaded, and this request may not unload it", standing.name);
+        let failure = Failure::new(FailureKind::OtherModel, message, "Ask for that model.");
+        self.announce(Event::Failed { id, failure, stats: Stats::default() });
+    }
+
+    fn end_cancelled(&self, work: Work, stats: Stats) {
+        if let Some(id) = work.id().filter(|_| !matches!(work, Work::ReadAhead(_))) {
+            self.announce(Event::Finished { id, reason: FinishReason::Cancelled, stats });
         }
     }
 
@@ -355,12 +429,4 @@ impl Supervisor {
         journal::record(&event);
         let _ = self.events.send(event);
     }
-}
-
-fn cancelled(id: RequestId) -> Event {
-    Event::Finished { id, reason: FinishReason::Cancelled, stats: Stats::default() }
-}
-
-fn failed(id: RequestId, failure: &Failure) -> Event {
-    Event::Failed { id, failure: failure.clone(), stats: Stats::default() }
 }

@@ -1,6 +1,7 @@
 //! Sampling, as a primitive of its own.
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use kernels::Logits;
 use mlx_bridge::{Array, Dtype};
 
 use super::CpuBackend;
@@ -8,21 +9,27 @@ use crate::backend::{Draw, NO_TOKEN};
 
 impl CpuBackend {
     pub(super) fn draw(&self, logits: &Array, draws: &[Draw]) -> mlx_bridge::Result<Array> {
-        let inputs: Vec<&Array> =
-            [logits].into_iter().chain(draws.iter().flat_map(|draw| &draw.recent)).collect();
-        let draws: Vec<_> =
-            draws.iter().map(|draw| (draw.sampler, draw.position, draw.recent.is_some())).collect();
+        let extras = draws.iter().flat_map(|draw| draw.recent.iter().chain(&draw.offsets));
+        let inputs: Vec<&Array> = [logits].into_iter().chain(extras).collect();
+        let on_host = |draw: &Draw| {
+            (draw.sampler, draw.position, draw.recent.is_some(), draw.offsets.is_some())
+        };
+        let draws: Vec<_> = draws.iter().map(on_host).collect();
         self.primitive(&inputs, &[draws.len()], Dtype::Uint32, move |shared, inputs, tokens| {
-            let mut recents = inputs[1..].iter();
-            let rows = cast_slice(inputs[0])
-                .chunks_exact(shared.graph.vocabulary)
-                .zip(cast_slice_mut(tokens));
-            for ((logits, token), (sampler, position, penalized)) in rows.zip(draws) {
-                let recent = penalized
-                    .then(|| recents.next())
-                    .flatten()
-                    .map_or(&[][..], |ids| cast_slice(ids));
-                let pick = shared.options.isa.sample(&sampler, position, recent, logits);
+            let mut extras = inputs[1..].iter().copied();
+            let mut next_if = |present: bool| present.then(|| extras.next()).flatten();
+            let logits = cast_slice(inputs[0]).chunks_exact(shared.graph.vocabulary);
+            let rows: Vec<Logits<'_>> = (logits.zip(draws))
+                .map(|(values, (sampler, position, penalized, offset))| Logits {
+                    values,
+                    sampler,
+                    position,
+                    recent: next_if(penalized).map_or(&[], cast_slice),
+                    offsets: next_if(offset).map(cast_slice),
+                })
+                .collect();
+            let picks = shared.options.cpu().sample(&rows);
+            for (token, pick) in cast_slice_mut(tokens).iter_mut().zip(picks) {
                 *token = pick.map_or(NO_TOKEN, |pick| pick.token);
             }
             Ok(())

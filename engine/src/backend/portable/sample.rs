@@ -8,6 +8,9 @@ use crate::backend::{Draw, NO_TOKEN};
 /// From a vector of logits to a vector of one token.
 pub fn token(mut logits: Array, draw: &Draw) -> Result<Array> {
     let sampler = &draw.sampler;
+    if let Some(offsets) = &draw.offsets {
+        logits = logits.try_binary(Binary::Add, offsets)?;
+    }
     if let Some(recent) = &draw.recent {
         let seen = logits.try_take(recent)?;
         let [lowered, shrunk] = [Binary::Multiply, Binary::Divide]

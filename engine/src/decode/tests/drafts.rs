@@ -34,7 +34,7 @@ fn drafts_never_change_a_reply() {
     for sampling in samplings {
         for prompt in [repetitive(), tokens(2, 400)] {
             let plain = chat.cold(&Request { sampling, ..drafted(&prompt, Draft::None) });
-            assert_eq!(plain.outcome.stats.draft_gain, None);
+            assert_eq!(plain.stats.draft_gain, None);
             for (draft, guesses) in
                 drafts.iter().flat_map(|draft| [1, 4, 15].map(|guesses| (draft, guesses)))
             {
@@ -45,8 +45,8 @@ fn drafts_never_change_a_reply() {
                     (FinishReason::Length, &plain.tokens),
                     "{draft:?} {guesses}"
                 );
-                assert!(turn.outcome.stats.draft_gain.is_some() || *draft != drafts[0]);
-                assert_eq!(chat.decoder.cache.checkpoint().position(), prompt.len() + LONG - 1);
+                assert!(turn.stats.draft_gain.is_some() || *draft != drafts[0]);
+                assert_eq!(chat.held(), prompt.len() + LONG - 1);
             }
         }
     }
@@ -77,9 +77,9 @@ fn whatever_ends_a_reply_in_mid_draft_leaves_only_accepted_tokens_in_the_cache()
         );
         let case = format!("{:?} {:?} {stop_at:?}", request.fault, request.stop);
         assert!(whole.starts_with(&turn.tokens) && turn.tokens.len() < LONG, "{case}");
-        assert_eq!(turn.outcome.ending.is_err(), request.fault.is_some(), "{case}");
+        assert_eq!(matches!(turn.ending, Some(Err(_))), request.fault.is_some(), "{case}");
         let accepted = &turn.tokens[..turn.text.chars().count()];
-        let held = chat.decoder.cache.checkpoint().position();
+        let held = chat.held();
         assert!((PROMPT + accepted.len() - 1..=PROMPT + accepted.len()).contains(&held), "{case}");
         chat.assert_goes_on_from(&[&prompt, accepted], held, &case);
     };
@@ -107,7 +107,7 @@ fn the_portable_form_checks_drafts_too() {
     chat.decoder.drafter.insist_on(3);
     let turn =
         chat.ask(&Request { draft: Draft::Model(folder.path().into()), ..request(&repetitive()) });
-    assert!(turn.outcome.stats.draft_gain.is_some());
+    assert!(turn.stats.draft_gain.is_some());
     // On a GPU the kernel depends on the row count, so replies may part at a near-tie.
     assert!(turn.tokens == want || mlx_bridge::runtime::try_has_gpu().unwrap());
 }

@@ -1,130 +1,21 @@
+mod batches;
 mod drafts;
+mod families;
 mod reuse;
+mod rig;
+mod steering;
 
-use std::{fs, path::Path, sync::atomic::Ordering};
+use std::fs;
 
-use kernels::Isa;
-use protocol::{Fault, FaultKind, Message, ModelSpec, Role, Sampling};
-
-use super::*;
-use crate::{
-    backend::{cpu::CpuBackend, portable::PortableBackend},
-    testing::{Tiny, load, options, text, tokens},
+use protocol::{
+    Event, FailureKind, Fault, FaultKind, FinishReason, Input, Message, Request, Role, Sampling,
 };
 
-const PROMPT: usize = 20;
-const REPLY: usize = 9;
-const DECODE_FAULTS: [FaultKind; 5] =
-    [FaultKind::Build, FaultKind::Schedule, FaultKind::Eval, FaultKind::Readback, FaultKind::Panic];
-
-struct Chat<B: Backend> {
-    decoder: Decoder<B>,
-    format: ChatFormat,
-    context: usize,
-    reading_ahead: bool,
-}
-
-struct Turn {
-    outcome: Outcome,
-    tokens: Vec<u32>,
-    text: String,
-}
-
-impl Turn {
-    fn reason(&self) -> FinishReason {
-        *self.outcome.ending.as_ref().unwrap()
-    }
-
-    fn error(&self) -> Failure {
-        self.outcome.ending.as_ref().unwrap_err().failure()
-    }
-}
-
-/// Sampled and penalized, so that a reply depends on every position and on the unread token.
-fn request(prompt: &[u32]) -> Request {
-    let model = ModelSpec::default();
-    let input =
-        Input::Chat { messages: vec![Message::new(Role::User, text(prompt))], reasoning: None };
-    let sampling = Sampling {
-        temperature: Some(0.2),
-        repetition_penalty: Some(1.3),
-        seed: Some(5),
-        ..Default::default()
-    };
-    Request { sampling, max_tokens: Some(REPLY), ..Request::new(model, input) }
-}
-
-fn drilled(
-    prompt: &[u32],
-    kind: impl Into<Option<FaultKind>>,
-    step: usize,
-    cleanup: bool,
-) -> Request {
-    Request { fault: Some(Fault { kind: kind.into(), step, cleanup }), ..request(prompt) }
-}
-
-impl<B: Backend> Chat<B> {
-    fn open(folder: &Path) -> Self {
-        let bits = if B::FAILURE_SPARES_CACHE { 8 } else { 16 };
-        let options = options(Isa::best(), 2);
-        let decoder = Decoder::new(load(folder, bits, &options).unwrap(), options);
-        Self {
-            decoder,
-            format: ChatFormat::open(folder).unwrap(),
-            context: 2048,
-            reading_ahead: false,
-        }
-    }
-
-    fn forget(&mut self) {
-        self.decoder.cache = self.decoder.backend.new_cache();
-    }
-
-    fn cold(&mut self, request: &Request) -> Turn {
-        self.forget();
-        self.ask(request)
-    }
-
-    fn ask(&mut self, request: &Request) -> Turn {
-        self.ask_until(request, |_| false)
-    }
-
-    fn ask_until(&mut self, request: &Request, mut stop_at: impl FnMut(&Event) -> bool) -> Turn {
-        let (cancel, mut tokens, mut text) =
-            (Arc::new(AtomicBool::new(false)), Vec::new(), String::new());
-        let emit = &mut |event| {
-            cancel.fetch_or(stop_at(&event), Ordering::Relaxed);
-            match event {
-                Event::Token { token, .. } => tokens.push(token),
-                Event::Text { text: piece, .. } => text += &piece,
-                _ => {}
-            }
-        };
-        let job = Job {
-            request,
-            format: &self.format,
-            context: self.context,
-            cancel: &cancel,
-            emit,
-            warn: &|_| {},
-            reading_ahead: self.reading_ahead,
-        };
-        Turn { outcome: self.decoder.generate(job), tokens, text }
-    }
-
-    /// Every layer holds `positions`, the next turn reuses them all, and it equals a cold run.
-    #[track_caller]
-    fn assert_goes_on_from(&mut self, history: &[&[u32]], positions: usize, case: &str) {
-        let lengths: Vec<usize> = self.decoder.cache.lengths().collect();
-        assert_eq!(lengths, [positions; 3], "{case}");
-        let next = request(&[history.concat(), tokens(9, 4)].concat());
-        let warm = self.ask(&next);
-        assert_eq!(warm.outcome.stats.cached_tokens, positions, "{case}");
-        assert_eq!(warm.tokens.len(), REPLY, "{case}");
-        assert_eq!(warm.tokens, self.cold(&next).tokens, "{case}");
-        self.forget();
-    }
-}
+use self::rig::*;
+use crate::{
+    backend::{Backend, cpu::CpuBackend, portable::PortableBackend},
+    testing::{Tiny, text, tokens},
+};
 
 /// Runs a test on the kernels and on the portable form.
 macro_rules! on_both_forms {
@@ -161,11 +52,7 @@ fn a_fault_in_decode_rolls_back<B: Backend>() {
                 turn.error().message.ends_with(&format!("fault drill: {kind:?}").to_lowercase()),
                 "{case}"
             );
-            assert!(
-                turn.outcome.ending.as_ref().unwrap_err().backtrace().is_some()
-                    && !turn.outcome.broken,
-                "{case}"
-            );
+            assert!(turn.warnings.iter().any(|text| text.contains(", at:\n")), "{case}");
 
             // Step n is built before token n is read, and its failure on the worker can overtake that read.
             let read = turn.tokens.len();
@@ -250,13 +137,13 @@ fn each_way_to_end_rolls_back<B: Backend>() {
 
         let generation = folder.path().join("generation_config.json");
         fs::write(&generation, format!(r#"{{"eos_token_id": [1000, {}]}}"#, whole[index])).unwrap();
-        let endless = std::mem::replace(&mut chat.format, ChatFormat::open(folder.path()).unwrap());
+        let endless = std::mem::replace(&mut chat.preparer, preparer(folder.path()));
         let turn = chat.ask(&request(&prompt));
         assert_eq!(
             (turn.reason(), &turn.tokens[..], &*turn.text),
             (FinishReason::Stop, before, &*text(before))
         );
-        chat.format = endless;
+        chat.preparer = endless;
         chat.assert_goes_on_from(
             &[&prompt, before],
             PROMPT + index,
@@ -272,7 +159,7 @@ fn the_first_cause_wins<B: Backend>() {
 
     let turn = chat.ask(&drilled(&prompt, FaultKind::Eval, 2, true));
     assert!(turn.error().message.ends_with("fault drill: eval"));
-    assert!(turn.outcome.later_errors.iter().any(|error| error.cause() == "fault drill: cleanup"));
+    assert!(turn.warnings.iter().any(|text| text.ends_with("fault drill: cleanup")));
     chat.assert_goes_on_from(&[&prompt, &turn.tokens], kept(&turn), "eval and cleanup");
 
     let turn = chat.ask(&drilled(&prompt, None, 0, true));
@@ -298,7 +185,7 @@ fn an_edit_reuses_the_cache_up_to_the_first_difference() {
         (9, prompt[..10].to_vec()),
     ] {
         let warm = chat.ask(&request(&edited));
-        assert_eq!(warm.outcome.stats.cached_tokens, common);
+        assert_eq!(warm.stats.cached_tokens, common);
         assert_eq!(warm.tokens, chat.cold(&request(&edited)).tokens);
     }
 }
@@ -345,6 +232,42 @@ fn a_reply_ends_where_the_context_does_and_bad_input_is_refused() {
     assert_eq!(chat.ask(&raw(vec![5000])).error().kind, FailureKind::Model);
     let sampling = Sampling { temperature: Some(f32::NAN), ..Default::default() };
     assert_eq!(chat.ask(&Request { sampling, ..raw(vec![1]) }).error().kind, FailureKind::BadInput);
+}
+
+#[test]
+fn a_chat_beyond_the_context_loses_its_oldest_turns_unless_they_must_be_kept() {
+    let mut chat = Chat { context: 256, ..Chat::<CpuBackend>::open(Tiny::new().write().path()) };
+    let roles = [Role::System].into_iter().chain([Role::User, Role::Assistant].into_iter().cycle());
+    let messages: Vec<Message> = (0..10)
+        .zip(roles)
+        .map(|(seed, role)| Message::new(role, text(&tokens(seed, 40))))
+        .collect();
+    let asking = |messages: Vec<Message>| Request {
+        input: Input::Chat { messages, reasoning: None },
+        ..request(&[])
+    };
+    let mut dropped = 0;
+    let turn = chat.ask_until(&asking(messages.clone()), |event| {
+        if let Event::Started { prompt, .. } = event {
+            dropped = prompt.dropped_messages;
+        }
+        false
+    });
+    assert!(dropped > 0 && dropped % 2 == 0);
+    let rest = [&messages[..1], &messages[1 + dropped..]].concat();
+    assert_eq!(turn.tokens, chat.cold(&Request { keep_messages: true, ..asking(rest) }).tokens);
+    let refused = chat.ask(&Request { keep_messages: true, ..asking(messages) });
+    assert_eq!(refused.error().kind, FailureKind::TooLong);
+}
+
+#[test]
+fn the_narrowest_filters_leave_the_best_token() {
+    let mut chat = Chat::<CpuBackend>::open(Tiny::new().write().path());
+    let mut reply = |sampling| chat.ask(&Request { sampling, ..request(&[1, 2]) }).tokens;
+    let warm = Sampling { temperature: Some(1.0), ..Sampling::default() };
+    let best = reply(Sampling { temperature: Some(0.0), ..warm });
+    assert_eq!(reply(Sampling { top_k: Some(1), top_p: Some(0.5), ..warm }), best);
+    assert_eq!(reply(Sampling { top_p: Some(0.0), min_p: Some(1.0), ..warm }), best);
 }
 
 #[test]

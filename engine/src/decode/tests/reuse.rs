@@ -14,7 +14,7 @@ fn reading_ahead_leaves_only_the_new_tokens_and_loses_nothing_when_it_gives_way(
     let at_64 = |event: &Event| matches!(event, Event::Prefill { done: 64, .. });
     assert_eq!(chat.ask_until(&request(&prompt), at_64).reason(), FinishReason::Cancelled);
     let turn = chat.ask(&request(&prompt));
-    assert_eq!((turn.outcome.stats.cached_tokens, turn.tokens.len()), (96, 0));
+    assert_eq!((turn.stats.cached_tokens, turn.tokens.len()), (64, 0));
     chat.reading_ahead = false;
     chat.assert_goes_on_from(&[&prompt], 200, "after reading ahead");
 }
@@ -28,7 +28,7 @@ fn a_chat_is_restored_from_its_file_only_as_far_as_that_is_right() {
     let mut reopen = |prompt: &[u32]| {
         let turn = chat.cold(&kept(prompt));
         assert_eq!(turn.tokens, chat.cold(&request(prompt)).tokens);
-        turn.outcome.stats.cached_tokens
+        turn.stats.cached_tokens
     };
     let prompt = tokens(2, 600);
     assert_eq!(reopen(&prompt[..300]), 0);
@@ -65,10 +65,7 @@ fn a_chat_is_restored_from_its_file_only_as_far_as_that_is_right() {
     config["rope_theta"] = 500.into();
     fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
     for other in [folder.path(), Tiny::new().write().path()] {
-        assert_eq!(
-            Chat::<CpuBackend>::open(other).ask(&kept(&edited)).outcome.stats.cached_tokens,
-            0
-        );
+        assert_eq!(Chat::<CpuBackend>::open(other).ask(&kept(&edited)).stats.cached_tokens, 0);
     }
 }
 

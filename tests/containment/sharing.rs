@@ -1,0 +1,62 @@
+//! Several requests at once.
+
+use protocol::{Command, FailureKind, FinishReason, Hosting, Request};
+use rustix::process::Signal;
+
+use crate::client::*;
+
+#[test]
+fn replies_that_share_steps_equal_those_alone_and_a_failed_step_counts_once() {
+    let mut client = Client::start(Hosting::Runner);
+    let questions = ["Tell me a long story.", "Explain tides.", "Why is the sky blue?"];
+    let wanted = questions.map(|question| client.ask(request(question, "ok")).finished());
+    let endless = client.start_endless();
+    let ids: Vec<_> =
+        questions.iter().cycle().take(18).map(|text| client.submit(request(text, "ok"))).collect();
+    for (reply, want) in client.follow_all(&ids).0.into_iter().zip(wanted.iter().cycle()) {
+        assert_eq!(&reply.finished(), want);
+    }
+
+    let mut victims = vec![endless];
+    victims.extend([(); 8].map(|()| client.start_endless()));
+    victims.push(client.submit(story("eval@1")));
+    for reply in client.follow_all(&victims).0 {
+        assert!(reply.ending.unwrap_err().message.ends_with("fault drill: eval"));
+    }
+    assert_eq!(client.ask(story("ok")).finished(), wanted[0]);
+    assert!(client.halts.is_empty() && client.pids.len() == 1);
+    client.shut_down();
+}
+
+#[test]
+fn a_death_fails_the_requests_that_had_started_and_the_others_are_answered() {
+    let mut client = Client::start(Hosting::Runner);
+    let want = client.ask(story("ok")).finished();
+    let (started, runner) = ([(); 2].map(|()| client.start_endless()), client.pid());
+    signal(runner, Signal::STOP);
+    let waiting = client.submit(story("ok"));
+    signal(runner, Signal::KILL);
+    for reply in client.follow_all(&started).0 {
+        assert_eq!(reply.ending.unwrap_err().kind, FailureKind::Crash);
+    }
+    assert_eq!(client.follow(waiting, |_, _| {}).finished(), want);
+    client.shut_down();
+}
+
+#[test]
+fn a_request_for_another_model_gets_its_turn_unless_it_may_not_unload_this_one() {
+    let mut client = Client::start(Hosting::Runner);
+    let endless = client.start_endless();
+    let other = || Request { model: resized(), ..story("ok") };
+    let refused = client.ask(Request { keep_model: true, ..other() });
+    assert_eq!(refused.ending.unwrap_err().kind, FailureKind::OtherModel);
+    client.ask(Request { keep_model: true, ..story("ok") }).finished();
+
+    let ids = [other(), story("ok"), other()].map(|request| client.submit(request));
+    client.send(Command::Cancel(endless));
+    let (replies, order) = client.follow_all(&ids);
+    assert!(replies.iter().all(|reply| reply.ending == Ok(FinishReason::Length)));
+    // One load serves both, and the request that came between them does not go first.
+    assert_eq!(order[2], 1);
+    client.shut_down();
+}
