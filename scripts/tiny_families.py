@@ -10,6 +10,7 @@ from typing import Any
 
 import mlx.core as mx
 from mlx import nn
+
 from tiny_checkpoints import DATA, VOCABULARY, Case, Config, Weights, write
 
 FULL, SLIDING = "full_attention", "sliding_attention"

@@ -2,7 +2,7 @@
 
 use crate::{
     ModelConfig, Quantization,
-    model::{Layer, Matrix},
+    model::{Experts, Layer, Matrix, Op},
 };
 
 /// The program, MLX, the tokenizer and a step's activations.
@@ -20,6 +20,8 @@ pub const KEPT_STEPS: usize = 2;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Footprint {
     pub weights: u64,
+    /// Of the weights and recurrent states, by a step of one token.
+    pub read_per_token: u64,
     /// Of the layers that see everything.
     pub kv_per_token: u64,
     ring_per_token: u64,
@@ -37,20 +39,36 @@ impl Matrix {
 impl Footprint {
     /// Of a model whose layers all see everything.
     pub fn new(weights: u64, kv_per_token: u64) -> Self {
-        Self { weights, kv_per_token, ..Self::default() }
+        Self { weights, read_per_token: weights, kv_per_token, ..Self::default() }
     }
 
     /// `bits` is what [`ModelConfig::run_bits`] gave.
     pub fn of(config: &ModelConfig, bits: u8) -> Self {
-        let mut footprint = Self::default();
-        for matrix in &config.graph.matrices {
+        let graph = &config.graph;
+        let one_copy = |matrix: &Matrix| -> u64 {
             let at_load = Quantization::at_load(matrix.bits_at_load(bits));
             let format = config.quantization.as_ref().unwrap_or(&at_load);
-            for (module, outputs) in &matrix.parts {
-                let bytes = format.bytes(module, outputs * matrix.copies(), matrix.inputs);
-                footprint.weights = footprint.weights.saturating_add(bytes);
+            matrix
+                .parts
+                .iter()
+                .map(|(module, outputs)| format.bytes(module, *outputs, matrix.inputs))
+                .sum()
+        };
+        let bytes: Vec<u64> = graph.matrices.iter().map(one_copy).collect();
+        let held =
+            graph.matrices.iter().zip(&bytes).map(|(matrix, bytes)| bytes * matrix.copies() as u64);
+        let read = graph.nodes.iter().map(|node| match node.op {
+            Op::Linear { matrix, .. } => bytes[matrix],
+            Op::Experts(Experts { matrices: [gated, down], chosen, .. }) => {
+                (bytes[gated] + bytes[down]) * chosen as u64
             }
-        }
+            _ => 0,
+        });
+        let mut footprint = Self {
+            weights: held.fold(0, u64::saturating_add),
+            read_per_token: read.fold(0, u64::saturating_add),
+            ..Self::default()
+        };
         // Besides the kept states, the present one and the latest that can go to disk.
         let states = (KEPT_TURNS + KEPT_STEPS + 2) as u64;
         for layer in &config.graph.layers {
@@ -64,7 +82,9 @@ impl Footprint {
                     *total += (kv_heads * 2 * (head_size * 2 + 4)) as u64;
                 }
                 Layer::Recurrent { floats } => {
-                    footprint.states += states * (floats * size_of::<f32>()) as u64
+                    let bytes = (floats * size_of::<f32>()) as u64;
+                    footprint.states += states * bytes;
+                    footprint.read_per_token = footprint.read_per_token.saturating_add(bytes);
                 }
             }
         }

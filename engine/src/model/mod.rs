@@ -8,10 +8,7 @@ use std::{ops::Range, path::Path};
 
 pub use checkpoint::{Checkpoint, Tensor, Weight};
 use kernels::Layout;
-use prompt::{
-    Footprint, ModelConfig,
-    model::{self, Op},
-};
+use prompt::{Footprint, ModelConfig, model};
 
 use self::bind::Binder;
 use crate::Result;
@@ -63,19 +60,12 @@ impl Blueprint {
         let vectors =
             model.vectors.iter().map(|vector| Ok(binder.vector(vector)?)).collect::<Result<_>>()?;
 
-        let bytes = |matrix: usize| matrices[places[matrix].start].layout.bytes();
-        let read = model.nodes.iter().map(|node| match node.op {
-            Op::Linear { matrix, .. } => bytes(matrix),
-            Op::Experts(experts) => {
-                experts.chosen * experts.matrices.map(bytes).iter().sum::<usize>()
-            }
-            _ => 0,
-        });
+        let footprint = Footprint::of(config, bits);
         let graph = Graph {
-            weight_bytes: read.sum(),
+            weight_bytes: footprint.read_per_token as usize,
             layers: model.layers.len(),
             vocabulary: config.vocabulary,
-            footprint: Footprint::of(config, bits),
+            footprint,
             model,
             vectors,
             places,

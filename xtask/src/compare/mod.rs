@@ -2,10 +2,12 @@
 
 mod case;
 mod concurrent;
+pub mod families;
 mod footprint;
 mod llama;
 mod mlxchat;
 mod process;
+mod random_model;
 mod replies;
 mod table;
 mod throughput;

@@ -148,7 +148,7 @@ impl Contest<'_> {
 }
 
 /// Bytes a second: the best of a few passes over more memory than any cache holds.
-fn read_bandwidth(threads: usize) -> Result<f64> {
+pub fn read_bandwidth(threads: usize) -> Result<f64> {
     let mut cpu = Cpu::new(Isa::best(), threads)?;
     let mut memory = memmap2::MmapMut::map_anon(1 << 30)?;
     #[cfg(target_os = "linux")]
