@@ -3,6 +3,7 @@
 use std::process::{self, ExitCode};
 
 use anyhow::{Result, bail};
+use config::{Setting, Source};
 use hub::Located;
 use protocol::{Command, Event, Handle, ModelSpec};
 use server::{Options, Server, Switchboard};
@@ -32,20 +33,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let own = [("host", &args.host), ("port", &args.port)];
     let app = App::load_with(&args.engine, &args.reply, &own)?.warning_of_problems();
     let options = Options { faults: fault_plan()?, ..Options::new(&app.config, app.hub()) };
-    let model = default_model(&app)?;
+    let is_named = app.config.get(Setting::find("model")?, None).source != Source::Default;
+    let model = default_model(&app, is_named)?;
     let (engine, _log) = app.start_engine(model.as_ref().map(|model| &*model.name))?;
     let (board, mut engine) = Switchboard::start(engine)?;
     block_on(async {
-        let served = serve(&board, &mut engine, options, model).await;
+        let served = serve(&board, &mut engine, options, model, is_named).await;
         engine.shut_down().await;
         served
     })?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn default_model(app: &App) -> Result<Option<ModelSpec>> {
-    let is_only_the_last_used = app.config.model() == app.config.paths().last_model();
-    if is_only_the_last_used && !matches!(app.locate_model(), Ok(Located::OnDisk { .. })) {
+/// One that is only the last used is not fetched again, and may be done without.
+fn default_model(app: &App, is_named: bool) -> Result<Option<ModelSpec>> {
+    if !is_named && !matches!(app.locate_model(), Ok(Located::OnDisk { .. })) {
         return Ok(None);
     }
     let model = app.model()?;
@@ -62,6 +64,7 @@ async fn serve(
     engine: &mut Handle,
     options: Options,
     model: Option<ModelSpec>,
+    mut must_load: bool,
 ) -> Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
@@ -79,7 +82,11 @@ async fn serve(
             _ = terminate.recv() => break,
             _ = restart.recv() => engine.commands.send(Command::Restart),
             event = engine.events.recv() => match event {
-                Some(event) => tell(event),
+                Some(Event::LoadFailed { failure, .. }) if must_load => return Err(failure.into()),
+                Some(event) => {
+                    must_load &= !matches!(event, Event::Loaded(_));
+                    tell(event);
+                }
                 None => bail!("the engine has ended; see `mlxchat logs`"),
             },
         }

@@ -104,10 +104,10 @@ fn a_bad_upload_is_refused_by_name() {
 fn speech_comes_as_wav_or_raw_samples_and_a_failure_as_an_error() {
     let rig = rig();
     let speak = |format: Value| {
-        let body = json!({ "model": "tts-1", "input": "Hi.", "voice": "alloy", "speed": 2, "response_format": format });
+        let body = json!({ "model": "tts-1", "input": "**Hi.**", "voice": "alloy", "speed": 2, "response_format": format });
         let waiting = rig.client.begin(SPEECH, &body);
         let pieces = [0.5, -1.0].map(|sample| SpeechOutput::Audio(vec![sample].into()));
-        let want = SpeechTask::Speak { text: "Hi.".into(), voice: "af_alloy".into(), speed: 2.0 };
+        let want = SpeechTask::Speak { text: "Hi.\n".into(), voice: "af_alloy".into(), speed: 2.0 };
         assert_eq!(answer_with(&rig, pieces.into()), want);
         waiting.answer().bytes()
     };

@@ -3,11 +3,13 @@
 
 mod access;
 mod audio;
+mod binary;
 mod client;
 mod clients;
 mod remote;
 mod replies;
 mod requests;
 mod scripted;
+mod soak;
 #[path = "../support/mod.rs"]
 mod support;

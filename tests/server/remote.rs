@@ -3,6 +3,7 @@
 use std::{
     io::{BufRead, BufReader, ErrorKind, Read, Write},
     net::{TcpListener, TcpStream},
+    thread,
 };
 
 use protocol::{
@@ -14,6 +15,7 @@ use serde_json::{Value, json};
 use crate::{
     client::PATIENCE,
     scripted::{Engine, Rig, SHARED},
+    support::{Home, Ran},
 };
 
 const STREAM: &str = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream; charset=utf-8\r\n\r\n";
@@ -217,4 +219,23 @@ fn a_bad_url_is_refused_without_being_repeated() {
         let failure = server::remote::check_url(url).unwrap_err();
         assert!(!format!("{failure:?}").contains("hunter2"));
     }
+}
+
+#[test]
+fn the_key_goes_to_the_server_and_nowhere_else() {
+    let (far, home) = (Far::new(), Home::new());
+    let remote = format!("[remotes.lab]\nurl = '{}'\napi_key_env = 'LAB_KEY'\n", far.url());
+    home.write_config(&format!("log_level = 'debug'\n{remote}"));
+    let run =
+        |key| Ran::of(home.command().args(["run", "-m", "lab:big", "Hi"]).env("LAB_KEY", key));
+    run("").says(1, &["no key", "LAB_KEY"]);
+    let echo = "HTTP/1.1 401 No\r\n\r\n{\"error\":\"sesame is wrong\"}";
+    let (ran, (head, _)) = thread::scope(|scope| {
+        let heard = scope.spawn(|| far.reply(echo));
+        (run("sesame"), heard.join().unwrap())
+    });
+    assert!(head.contains("authorization: Bearer sesame\r\n"));
+    ran.says(1, &["[key] is wrong", "LAB_KEY"]);
+    let log = home.run(&["logs"]).ok();
+    assert!(log.contains("remote request failed") && !(log + &ran.stderr).contains("sesame"));
 }

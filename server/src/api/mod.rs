@@ -148,6 +148,10 @@ impl Server {
         Ok(Self { address, service, listening, thread: Some(thread) })
     }
 
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
     /// The base URL for a client.
     pub fn url(&self) -> String {
         format!("http://{}/v1", self.address)

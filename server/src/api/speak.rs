@@ -35,6 +35,7 @@ pub async fn answer(service: Arc<Service>, mut fields: Fields) -> Result<Respons
     fields.finish()?;
 
     let folder = service.speech_model(Kind::Kokoro { voice: voice.clone() }, model).await?;
+    let text = speech::prose(&text);
     let request = SpeechRequest::new(folder, SpeechTask::Speak { text, voice, speed });
     let mut job = Job::start(&service, vec![Command::Speech(Box::new(request))]).await?;
     if is_raw {

@@ -121,11 +121,7 @@ impl App {
             }
         }
         spans.extend(self.remote().map(|_| Span::styled(" · remote", theme.warning)));
-        let serving = |server: &Server| {
-            let url = server.url();
-            let port = config::host(&url).and_then(|host| host.rsplit(':').next());
-            format!(" · serving :{}", port.unwrap_or_default())
-        };
+        let serving = |server: &Server| format!(" · serving :{}", server.address().port());
         spans.extend(self.server.as_ref().map(|server| Span::styled(serving(server), theme.good)));
         spans
     }
