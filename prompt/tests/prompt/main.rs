@@ -1,5 +1,6 @@
 #![allow(clippy::unwrap_used)]
 
+mod architectures;
 mod calls;
 mod config;
 mod families;

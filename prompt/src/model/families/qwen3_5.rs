@@ -13,6 +13,11 @@ pub fn build(p: &mut Parts<'_>, sparse: bool) -> Built {
     if p.config.get("attn_output_gate")? == Some(false) {
         return Err(p.config.unsupported("attention without `attn_output_gate`".to_owned()));
     }
+    if let Some(other) =
+        p.config.get("output_gate_type")?.filter(|name| !["swish", "silu"].contains(name))
+    {
+        return Err(p.config.unsupported(format!("the `{other}` output gate")));
+    }
     p.norms = Stored::LessOneByMakers;
     let kinds = p.kinds(
         Some("linear_attention"),
