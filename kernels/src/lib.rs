@@ -17,6 +17,7 @@ mod recurrent;
 mod rows;
 mod rowwise;
 mod sample;
+mod signal;
 mod simd;
 
 pub use attention::{Attention, Heads, KV_BLOCK, PAGE, Rotation, Span};
@@ -28,6 +29,7 @@ pub use recurrent::{Convolution, DeltaRule, State};
 pub use rows::Rows;
 pub use rowwise::{Gating, Norm, Rowwise};
 pub use sample::{Logits, NOISE_MULTIPLIERS, PENALTY_WINDOW, Pick, Sampler};
+pub use signal::{Curve, Filter, FilterShape, Filtering, Scaling, Sweep, Transform, Write};
 pub use simd::Isa;
 
 /// An instruction set, a thread pool and work buffers that are reused from call to call.

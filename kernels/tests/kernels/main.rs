@@ -6,6 +6,7 @@ mod formats;
 mod layers;
 mod linear;
 mod sample;
+mod signal;
 
 use kernels::{Cpu, Isa};
 
