@@ -15,6 +15,7 @@ mod panics;
 mod platform;
 mod recovery;
 mod report;
+pub mod speech;
 #[cfg(test)]
 mod testing;
 mod thread;

@@ -55,6 +55,8 @@ pub struct Segment {
     pub start: Duration,
     pub end: Duration,
     pub text: String,
+    /// Whisper's ids, with those of its timestamps.
+    pub tokens: Vec<u32>,
 }
 
 /// Mono sound from -1 to 1, cheap to clone. It is serialized as Base64.

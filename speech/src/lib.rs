@@ -6,7 +6,15 @@
 #![forbid(unsafe_code)]
 
 mod catalog;
+#[cfg(feature = "models")]
+mod files;
+#[cfg(feature = "models")]
+pub mod kokoro;
 mod narration;
+#[cfg(feature = "models")]
+mod taper;
+#[cfg(feature = "models")]
+pub mod whisper;
 
 pub use catalog::{
     DEFAULT_KOKORO, DEFAULT_VOICE, DEFAULT_WHISPER, LANGUAGES, MAX_REQUEST_CHARACTERS, VOICES,

@@ -51,7 +51,7 @@ fn a_transcript_comes_in_each_format() {
     let rig = rig();
     let segment = |start, end, text: &str| {
         let [start, end] = [start, end].map(Duration::from_millis);
-        SpeechOutput::Segment(Segment { start, end, text: text.into() })
+        SpeechOutput::Segment(Segment { start, end, text: text.into(), tokens: Vec::new() })
     };
     let transcribe = |field| {
         let fields = [("model", "whisper-1"), ("language", "German"), ("temperature", "0"), field];
@@ -73,7 +73,7 @@ fn a_transcript_comes_in_each_format() {
     assert!(format("vtt").text().ends_with("\n\n00:00:01.500 --> 01:01:01.020\na&lt;b\n\n"));
     let verbose = format("verbose_json").ok();
     assert!(verbose["language"] == "german" && verbose["duration"] == 0.5, "{verbose}");
-    let first = json!({ "id": 0, "start": 0.0, "end": 1.5, "text": " One." });
+    let first = json!({ "id": 0, "start": 0.0, "end": 1.5, "text": " One.", "tokens": [] });
     assert_eq!(verbose["segments"][0], first);
     let events = transcribe(("stream", "true")).events();
     let told = [&events[0]["delta"], &events[1]["delta"], &events[2]["text"]];

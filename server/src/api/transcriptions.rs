@@ -184,9 +184,9 @@ impl Transcript {
                 let mut languages = speech::LANGUAGES.iter();
                 let language = languages.find(|(code, _)| Some(*code) == self.language.as_deref());
                 let segments = self.segments.iter().enumerate().map(|(id, segment)| {
-                    let Segment { start, end, text, .. } = segment;
+                    let Segment { start, end, text, tokens } = segment;
                     let [start, end] = [start, end].map(Duration::as_secs_f64);
-                    json!({ "id": id, "start": start, "end": end, "text": text })
+                    json!({ "id": id, "start": start, "end": end, "text": text, "tokens": tokens })
                 });
                 http::json(&json!({
                     "task": "transcribe",

@@ -41,7 +41,7 @@ impl Rig {
     fn transcribe(&mut self, text: &str) -> SpeechRequest {
         let request = self.next_speech();
         let (start, end) = Default::default();
-        let segment = Segment { start, end, text: text.into() };
+        let segment = Segment { start, end, text: text.into(), tokens: Vec::new() };
         self.end_speech(&request, (!text.is_empty()).then_some(SpeechOutput::Segment(segment)));
         request
     }
