@@ -15,7 +15,7 @@ mod panics;
 mod platform;
 mod recovery;
 mod report;
-pub mod speech;
+mod speech;
 #[cfg(test)]
 mod testing;
 mod thread;

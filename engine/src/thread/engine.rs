@@ -15,6 +15,7 @@ use protocol::{
 use super::{
     Errand, Letter,
     line::{Line, Watcher},
+    speech_jobs::SpeechJobs,
 };
 use crate::{
     Result,
@@ -33,18 +34,19 @@ pub struct Engine {
     /// Made when first needed. Its pool serves every model.
     options: Option<LoadOptions>,
     model: Option<Loaded>,
+    speech: SpeechJobs,
 }
 
 impl Engine {
     pub fn new(line: Line, errands: Sender<Errand>) -> Self {
-        let preparing = HashSet::new();
-        Self { line, errands, preparing, options: None, model: None }
+        let (preparing, speech) = Default::default();
+        Self { line, errands, preparing, options: None, model: None, speech }
     }
 
     pub fn serve(mut self) {
         self.line.apply_settings();
         loop {
-            match self.line.next_letter(!self.is_chatting()) {
+            match self.line.next_letter(!self.is_chatting() && !self.speech.is_busy()) {
                 Some(Letter::Command(Command::Shutdown, _)) => break,
                 Some(Letter::Command(command, stop)) => self.obey(command, stop),
                 Some(Letter::Prepared(id, job)) => match (self.preparing.remove(&id), job) {
@@ -56,7 +58,7 @@ impl Engine {
             }
         }
         let _ = mlx_bridge::try_synchronize();
-        drop(self.model);
+        drop((self.model, self.speech));
         let _ = runtime::try_clear_streams();
     }
 
@@ -69,10 +71,7 @@ impl Engine {
             Command::Load(spec) => self.load(spec, &stop),
             Command::Generate(request) => self.prepare(request, stop, false),
             Command::ReadAhead(request) => self.prepare(request, stop, true),
-            Command::Speech(request) => {
-                let failure = Failure::new(FailureKind::Model, "no speech model is loaded", "");
-                self.line.out.refuse(request.id, &failure.into());
-            }
+            Command::Speech(request) => self.speech.begin(*request, stop, &mut self.line.out),
             Command::Cancel(id) if self.preparing.remove(&id) => {
                 let (reason, stats) = (FinishReason::Cancelled, Stats::default());
                 self.line.out.send(Event::Finished { id, reason, stats });
@@ -97,14 +96,21 @@ impl Engine {
         let _ = self.errands.send((ticket, Arc::clone(preparer), info.context));
     }
 
+    /// A slice of speech if one is due, and else a step.
     fn work(&mut self) {
-        self.settle();
-        if let Some(Loaded { decoder, .. }) = &mut self.model {
-            decoder.admit(&mut self.line.out);
-            self.line.flush();
-            decoder.step(true, &mut self.line.out);
+        if self.speech.is_due(self.is_chatting()) {
+            self.land();
+            let options = self.options();
+            self.speech.advance(options, &mut self.line);
+        } else {
+            self.settle();
+            if let Some(Loaded { decoder, .. }) = &mut self.model {
+                decoder.admit(&mut self.line.out);
+                self.line.flush();
+                decoder.step(true, &mut self.line.out);
+            }
+            self.settle();
         }
-        self.settle();
         self.measure();
     }
 
@@ -157,6 +163,6 @@ impl Engine {
 
     fn measure(&mut self) {
         let chat = self.model.as_ref().map_or(0, |model| model.decoder.bytes_outside_mlx());
-        self.line.note_memory(chat);
+        self.line.note_memory(chat + self.speech.bytes_outside_mlx());
     }
 }

@@ -3,6 +3,7 @@
 
 mod engine;
 mod line;
+mod speech_jobs;
 
 use std::{
     collections::HashMap,

@@ -1,0 +1,96 @@
+//! Speech requests, advanced in turn a slice at a time, between the chat model's steps.
+
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Instant,
+};
+
+use protocol::{Event, FinishReason, RequestId, SpeechRequest, Stats};
+
+use super::line::Line;
+use crate::{
+    Error, Result,
+    backend::LoadOptions,
+    decode::drill::Drill,
+    panics::contain,
+    recovery::Recovery,
+    report::Outbox,
+    speech::{Job, Slice, Speech},
+};
+
+/// After a slice, replies get this share of its time. Speech gets more, since a pause in it is heard.
+const CHAT_SHARE: f32 = 0.5;
+
+#[derive(Default)]
+pub struct SpeechJobs {
+    models: Speech,
+    /// The next to be advanced comes first.
+    turns: VecDeque<Turn>,
+    /// When the replies have had their share.
+    next_slice: Option<Instant>,
+}
+
+struct Turn {
+    id: RequestId,
+    job: Job,
+    drill: Drill,
+    cancel: Arc<AtomicBool>,
+}
+
+impl Turn {
+    fn is_cancelled(&self) -> bool {
+        self.cancel.load(Ordering::Relaxed)
+    }
+}
+
+impl SpeechJobs {
+    pub fn begin(&mut self, request: SpeechRequest, cancel: Arc<AtomicBool>, out: &mut Outbox) {
+        let (id, drill) = (request.id, Drill(request.fault));
+        match contain(|| self.models.begin(request)) {
+            Ok(job) => self.turns.push_back(Turn { id, job, drill, cancel }),
+            Err(error) => out.refuse(id, &error),
+        }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !self.turns.is_empty()
+    }
+
+    pub fn is_due(&self, beside_chat: bool) -> bool {
+        let waits = beside_chat && self.next_slice.is_some_and(|time| Instant::now() < time);
+        self.turns.iter().any(|turn| !waits || turn.is_cancelled())
+    }
+
+    /// Nothing may be in flight.
+    pub fn advance(&mut self, options: Result<LoadOptions>, line: &mut Line) {
+        let next = self.turns.iter().position(Turn::is_cancelled).unwrap_or(0);
+        let Some(mut turn) = self.turns.remove(next) else { return };
+        let (id, started) = (turn.id, Instant::now());
+        let is_done = contain(|| {
+            let emit = &mut |output| {
+                line.out.send(Event::Speech { id, output });
+                line.flush();
+            };
+            let slice = Slice { options: &options?, cancel: &turn.cancel, emit };
+            Ok(turn.is_cancelled() || self.models.advance(&mut turn.job, slice)?)
+        });
+        self.next_slice = Some(Instant::now() + started.elapsed().mul_f32(CHAT_SHARE));
+        let ending = match is_done {
+            Ok(_) if turn.is_cancelled() => Ok(FinishReason::Cancelled),
+            Ok(true) => Ok(FinishReason::Stop),
+            Ok(false) => return self.turns.push_back(turn),
+            Err(error) => Err(error),
+        };
+        let harmless = matches!(ending, Ok(_) | Err(Error::Known(_)));
+        Recovery::begin(ending, harmless, &[turn.drill])
+            .conclude(vec![(id, Stats::default())], &mut line.out);
+    }
+
+    pub fn bytes_outside_mlx(&self) -> usize {
+        self.models.bytes_outside_mlx()
+    }
+}
