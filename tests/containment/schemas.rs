@@ -49,10 +49,11 @@ fn a_reply_matches_its_schema_at_any_temperature_and_beside_free_ones() {
         json!({"type": "nothing"}),
         json!({"$ref": "#/$defs/missing"}),
         json!({"type": "array", "uniqueItems": true}),
+        json!({"allOf": [{"$ref": "#"}, {"type": "object"}]}),
         json!({"type": "integer", "minimum": 2, "maximum": 1}),
     ] {
         let failure = client.ask(shaped(schema, 0)).ending.unwrap_err();
-        println!("{failure}");
+        assert!(!failure.message.contains("failed to compile"), "{failure}");
         assert_eq!(failure.kind, FailureKind::BadInput);
         assert_eq!(failure.setting.as_deref(), Some("schema"));
     }

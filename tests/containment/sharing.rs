@@ -1,7 +1,8 @@
 //! Several requests at once.
 
-use protocol::{Command, FailureKind, FinishReason, Hosting, Request};
+use protocol::{Command, Event, FailureKind, FinishReason, Hosting, Request, Steering};
 use rustix::process::Signal;
+use serde_json::json;
 
 use crate::client::*;
 
@@ -59,4 +60,39 @@ fn a_request_for_another_model_gets_its_turn_unless_it_may_not_unload_this_one()
     // One load serves both, and the request that came between them does not go first.
     assert_eq!(order[2], 1);
     client.shut_down();
+}
+
+#[test]
+fn a_request_that_cannot_cross_the_pipe_fails_alone() {
+    let mut client = Client::start(Hosting::Runner);
+    let endless = client.start_endless();
+    let deep = (0..200).fold(json!({}), |inner, _| json!({"items": inner}));
+    let steering = Steering { presence_penalty: f32::INFINITY, ..Steering::default() };
+    for odd in [Request { schema: Some(deep), ..story("ok") }, Request { steering, ..story("ok") }]
+    {
+        assert_eq!(client.ask(odd).ending.unwrap_err().kind, FailureKind::BadInput);
+    }
+    client.send(Command::Cancel(endless));
+    assert_eq!(client.follow(endless, |_, _| {}).ending, Ok(FinishReason::Cancelled));
+    client.shut_down();
+}
+
+#[test]
+fn a_shutdown_right_after_a_reply_waits_for_its_kv_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let kept = || Request {
+        kv_file: Some(folder.path().join("kv/chat")),
+        ..request(&"One more apple. ".repeat(20), "ok")
+    };
+    let cached = [(); 2].map(|()| {
+        let mut client = Client::start(Hosting::Runner);
+        client.submit(kept());
+        let stats = client.wait_for(|event| match event {
+            Event::Finished { stats, .. } => Some(stats),
+            _ => None,
+        });
+        client.shut_down();
+        stats.cached_tokens
+    });
+    assert!(cached[0] == 0 && cached[1] >= 80, "{cached:?}");
 }

@@ -105,7 +105,9 @@ impl<B: Backend> Decoder<B> {
             })
             .max_by_key(|(.., mark)| mark.position());
         let mut cache = match best {
-            Some((Some(index), common, _, mark)) if self.shelf.0[index].is_replaced_by(common) => {
+            Some((Some(index), common, _, mark))
+                if self.shelf.0[index].is_replaced_by(job, common) =>
+            {
                 let mut cache = self.shelf.0.remove(index).cache;
                 cache.rollback(mark);
                 cache

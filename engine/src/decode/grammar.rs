@@ -60,8 +60,10 @@ fn factory(format: &ChatFormat, vocabulary: usize) -> Result<ParserFactory, Stri
 }
 
 fn refusal(field: &str, cause: impl ToString) -> Failure {
-    // Further lines quote the grammar, which is ours and not the user's.
+    // What stands around the reason points into the grammar, which the user has never seen.
     let cause = cause.to_string();
-    let message = format!("the {field} cannot be enforced: {}", cause.lines().next().unwrap_or(""));
+    let line = cause.lines().next().unwrap_or_default();
+    let reason = line.split_once("JSON schema: ").map_or(line, |(_, reason)| reason);
+    let message = format!("the {field} cannot be enforced: {reason}");
     Failure::new(FailureKind::BadInput, message, "Use a simpler JSON schema.").concerning(field)
 }

@@ -21,6 +21,7 @@ use self::{run::Run, shelf::Shelf, step::InFlight};
 use crate::{
     backend::{Backend, LoadOptions},
     draft::Drafter,
+    panics::contain,
     report::Outbox,
 };
 
@@ -121,7 +122,7 @@ impl<B: Backend> Generate for Decoder<B> {
     }
 
     fn step(&mut self, may_look_ahead: bool, out: &mut Outbox) {
-        if let Err(error) = crate::panics::contain(|| self.advance(may_look_ahead, out)) {
+        if let Err(error) = contain(|| self.advance(may_look_ahead, out)) {
             self.fail_step(error, out);
         }
     }

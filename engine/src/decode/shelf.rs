@@ -1,8 +1,8 @@
 //! The caches of finished requests, kept for the requests that continue them or start like them.
 
-use std::path::PathBuf;
+use std::{io, path::PathBuf};
 
-use super::run::Run;
+use super::{job::Job, run::Run};
 use crate::{
     backend::{Backend, Cache},
     panics::contain,
@@ -12,6 +12,8 @@ use crate::{
 const MOST_KEPT: usize = 16;
 /// Fewer tokens than this are no loss: a template's closing words, or a word that was typed again.
 pub const FEW_TOKENS: usize = 16;
+/// The last tokens of a prompt open the reply, and the next turn may have others there.
+const REPLY_OPENING: usize = 4;
 
 /// The one that was used longest ago comes first.
 pub struct Shelf<B: Backend>(pub Vec<Kept<B>>);
@@ -27,9 +29,12 @@ pub struct Kept<B: Backend> {
 }
 
 impl<B: Backend> Kept<B> {
-    /// Whether a prompt with `common` tokens of it is its next turn or its retry, and so takes its place.
-    pub fn is_replaced_by(&self, common: usize) -> bool {
-        self.tokens.len() - common < FEW_TOKENS || self.prompt_tokens <= common + FEW_TOKENS / 4
+    /// Whether `job`, which has `common` tokens of it, takes its place: as its next turn, as its retry,
+    /// or as the app's latest chat.
+    pub fn is_replaced_by(&self, job: &Job, common: usize) -> bool {
+        self.tokens.len() - common < FEW_TOKENS
+            || self.prompt_tokens <= common + REPLY_OPENING
+            || (self.is_chat && job.kv_file.is_some())
     }
 }
 
@@ -76,13 +81,9 @@ impl<B: Backend> Shelf<B> {
         for kept in &mut self.0 {
             let Some(file) = kept.unsaved.take() else { continue };
             let saved = contain(|| Ok(backend.save(&kept.cache, &kept.tokens, &file)));
-            let cause = saved.map_or_else(
-                |panic| Some(panic.to_string()),
-                |written| written.err().map(|error| error.to_string()),
-            );
-            cause
-                .into_iter()
-                .for_each(|why| out.warn(None, format!("the KV cache was not saved: {why}")));
+            if let Err(error) = saved.unwrap_or_else(|panic| Err(io::Error::other(panic))) {
+                out.warn(None, format!("the KV cache was not saved: {error}"));
+            }
             out.0.push(Report::Saving(false));
         }
     }

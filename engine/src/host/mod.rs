@@ -3,7 +3,6 @@
 
 mod guard;
 mod journal;
-mod queue;
 mod relay;
 mod runner;
 mod supervisor;

@@ -5,12 +5,17 @@ use std::{
     io::{self, BufRead, Write},
     os::fd::AsFd,
     process::ExitCode,
+    sync::{Arc, Mutex, PoisonError},
 };
 
-use protocol::{Command, Hosting};
-use serde::{Serialize, de::DeserializeOwned};
+use protocol::{Command, Failure, FailureKind, Hosting, RequestId};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{platform, thread::EngineThread};
+use crate::{
+    platform,
+    report::{Outbox, Report},
+    thread::EngineThread,
+};
 
 pub fn write_message(mut pipe: impl Write, message: &impl Serialize) -> io::Result<()> {
     let mut line = serde_json::to_vec(message)?;
@@ -48,13 +53,39 @@ fn relay() -> io::Result<EngineThread> {
     let reports = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdout(io::stderr())?;
 
-    let mut commands = read_messages(io::stdin().lock());
-    let Some(Command::Configure(settings)) = commands.next() else {
+    let Some(Command::Configure(settings)) = read_messages(io::stdin().lock()).next() else {
         return Err(io::Error::other("it is only for mlxchat itself to start"));
     };
-    let mut engine = EngineThread::spawn(Hosting::Runner, settings, move |report| {
-        _ = write_message(&reports, &report)
-    })?;
-    commands.for_each(|command| engine.send(command));
+    let reports = Arc::new(Mutex::new(reports));
+    let report = move |news: Vec<Report>| {
+        _ = write_message(&*reports.lock().unwrap_or_else(PoisonError::into_inner), &news)
+    };
+    let mut engine = EngineThread::spawn(Hosting::Runner, settings, report.clone())?;
+    for line in io::stdin().lines().map_while(Result::ok) {
+        match serde_json::from_str(&line) {
+            Ok(command) => engine.send(command),
+            Err(_) => match refusal(&line) {
+                Some(refusal) => report(refusal.0),
+                None => break,
+            },
+        }
+    }
     Ok(engine)
+}
+
+/// JSON has no NaN, and its reader has a greatest depth. Such a request must not end all the others.
+fn refusal(line: &str) -> Option<Outbox> {
+    #[derive(Deserialize)]
+    enum Addressed {
+        Generate { id: RequestId },
+        ReadAhead { id: RequestId },
+        Speech { id: RequestId },
+    }
+    let (Addressed::Generate { id } | Addressed::ReadAhead { id } | Addressed::Speech { id }) =
+        serde_json::from_str(line).ok()?;
+    let message =
+        "the request has a number that is not finite, or a schema that is nested too deeply";
+    let mut out = Outbox::default();
+    out.refuse(id, &Failure::new(FailureKind::BadInput, message, "Check its values.").into());
+    Some(out)
 }
