@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     sync::{
         Mutex,
-        atomic::{AtomicUsize, Ordering},
+        atomic::{AtomicU64, AtomicUsize, Ordering},
     },
     thread,
 };
@@ -86,10 +86,13 @@ fn every_request_ends_rightly_and_memory_stays_flat() {
 
     let (next, endings) = (AtomicUsize::new(0), Mutex::new(BTreeMap::new()));
     let (kills, memory) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+    let crowd = AtomicU64::new(0);
     let work = || {
         let indices = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         for index in indices.take_while(|&index| index < requests) {
-            *endings.lock().unwrap().entry(ask(client, index, &wanted)).or_insert(0) += 1;
+            let ending = ask(client, index, &wanted);
+            *endings.lock().unwrap().entry(ending).or_insert(0) += 1;
+            crowd.fetch_max(client.health()["requests"].as_u64().unwrap(), Ordering::Relaxed);
             // The second half has no kills, so that one runner lives long enough to show a leak.
             if index < requests / 2 && index % 100 == 20 {
                 signal(engine_pid(client).unwrap(), Signal::KILL);
@@ -108,6 +111,7 @@ fn every_request_ends_rightly_and_memory_stays_flat() {
         "{requests} requests, {kills:?} kills: {endings:?}\nMB, server and runner: {memory:?}"
     );
     assert!(endings["answered"] > requests / 8 && endings["failed"] > 0 && endings["left"] > 0);
+    assert!(crowd.into_inner() > CLIENTS as u64 / 2, "the clients took turns");
     assert_eq!(client.health()["status"], "ok");
     let ([server_before, runner_before], [server, runner]) = (memory[0], memory[memory.len() - 1]);
     assert!(server - server_before < 10.0 && runner - runner_before < 100.0);
