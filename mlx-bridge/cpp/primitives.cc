@@ -1,6 +1,7 @@
 // Graph nodes of our own: one runs a Rust closure on MLX's CPU stream, one throws for fault drills.
 
 #include <algorithm>
+#include <cstring>
 #include <stdexcept>
 
 #include "mlx-bridge/src/ffi.rs.h"
@@ -38,7 +39,7 @@ class RustKernel : public CpuPrimitive {
     rust::Slice<uint8_t> target(out.data<uint8_t>(), out.nbytes());
     mx::cpu::get_command_encoder(stream()).dispatch(
         [job = job_, sources = std::move(sources), target, buffer = out.data_shared_ptr()] {
-          std::fill_n(target.data(), target.size(), 0);
+          std::memset(target.data(), 0, target.size());
           run_job(**job, {sources.data(), sources.size()}, target);
         });
   }
