@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Norm,
-    simd::{LANES, Simd, math},
+    simd::{LANES, Simd, math, unrolled},
 };
 
 /// A little under `i16::MAX`, so that rounding cannot take a step past it.
@@ -136,9 +136,9 @@ impl Token<'_> {
         }
     }
 
+    /// Two passes, since the token's unit follows from the largest of its steps.
     #[inline(always)]
     fn write_runs<S: Simd, const FOURS: usize>(&self, s: S, format: Format, tile: &mut [u32]) {
-        let vectors = FOURS / 4;
         let (top, group, offset_factor) = match format {
             Format::Affine { bits, group, .. } => (u8::MAX >> (8 - bits), group, 1.0),
             _ => (2 * E2M1_OFFSET, 4 * FOURS, -f32::from(E2M1_OFFSET)),
@@ -146,98 +146,110 @@ impl Token<'_> {
         let in_halves = S::NARROW_PAIRS && top < 128;
         // What a half's bytes of one sign may add up to, before each is rounded up by as much as ½.
         let most_sum = (i16::MAX / i16::from(top)) as f32 - FOURS as f32;
-        let mut most = s.zero_int();
-        for at in 0..self.values.len() {
-            most = s.max_int(most, math::sizes(s, self.vector(s, at)));
+        let (units, runs) = tile.split_at_mut(self.tokens);
+        let count = self.values.len() * 4 / FOURS;
+        let runs: &mut [Run<FOURS>] = cast_slice_mut(&mut runs[..count * self.tokens * (FOURS + 2)]);
+
+        let mut largest = s.zero_int();
+        for (run, out) in runs.chunks_exact_mut(self.tokens).enumerate() {
+            let values = &self.run::<S, FOURS>(s, run)[..FOURS / 4];
+            let steps = if in_halves { steps_of_halves(s, values, most_sum) } else { step(s, values) };
+            largest = s.max_int(largest, math::sizes(s, steps));
+            // Every four lanes are alike, and wait where the bytes will go.
+            out[self.index].fours[..4].copy_from_slice(&s.int_lanes(cast(steps))[..4]);
         }
-        let largest_step =
-            math::largest_size(s, most) * (2.0 * FOURS as f32 / most_sum).max(1.0 / 127.0);
         // A NaN among the inputs ends up here, and so in every output.
-        let unit = largest_step / MOST_UNITS;
-        tile[self.index] = cast(unit * self.factor);
+        let unit = math::largest_size(s, largest) / MOST_UNITS;
+        units[self.index] = cast(unit * self.factor);
         let per_unit = s.splat(math::per_step(unit));
 
         let (mut offset, mut in_group) = (0.0, 0);
-        for run in 0..self.values.len() / vectors {
-            let mut values = [s.zero(); 4];
-            for at in 0..vectors {
-                values[at] = s.mul(self.vector(s, run * vectors + at), per_unit);
-            }
-            let values = &values[..vectors];
-            let (steps, stored) = if in_halves {
-                let [first, last] = steps_of_halves(s, values, most_sum);
-                (cast([[first, first, last, last].map(f32::from); 4]), cast([first, last]))
+        for (run, out) in runs.chunks_exact_mut(self.tokens).enumerate() {
+            let out = &mut out[self.index];
+            let least = s.mul(cast([out.fours.as_chunks::<4>().0[0]; 4]), per_unit);
+            let steps = if in_halves {
+                let whole = s.round(s.add(least, s.splat(0.51)));
+                out.steps = s.int_lanes(whole)[0] | s.int_lanes(whole)[2] << 16;
+                s.to_float(whole)
             } else {
-                let step = step(s, values);
-                (s.splat(step), cast(step))
+                let step = s.max(least, s.splat(1.0));
+                out.steps = cast(s.lanes(step)[0]);
+                step
             };
-            let per_step = s.div(s.splat(1.0), steps);
-            let (mut bytes, mut sums) = ([[0i8; LANES]; 4], s.zero_int());
-            for at in 0..vectors {
-                let rounded = s.round(s.mul(values[at], per_step));
+            let (per_step, mut sums) = (s.div(per_unit, steps), s.zero_int());
+            let values = self.run::<S, FOURS>(s, run);
+            for (vector, fours) in values.into_iter().zip(out.fours.as_chunks_mut::<4>().0) {
+                let rounded = s.round(s.mul(vector, per_step));
                 sums = s.add_int(sums, rounded);
-                let wide = s.int_lanes(rounded);
-                for i in 0..LANES {
-                    bytes[at][i] = wide[i] as i8;
-                }
+                *fours = cast(s.to_bytes(rounded));
             }
             if in_group == group {
                 (offset, in_group) = (0.0, 0);
             }
             // Summing the rounded values makes the bias cancel the codes' offset exactly.
-            offset += offset_factor * math::total(s, s.mul(s.to_float(sums), steps));
-            in_group += 4 * FOURS;
-            let place = self.tokens + (run * self.tokens + self.index) * (FOURS + 2);
-            let out: &mut Run<FOURS> = &mut cast_slice_mut(&mut tile[place..][..FOURS + 2])[0];
-            out.fours.copy_from_slice(&cast::<_, [i32; 16]>(bytes)[..FOURS]);
-            (out.steps, out.offset) = (stored, offset);
+            let sum = across(s, s.mul(s.to_float(sums), steps), [8, 4, 2, 1], S::add);
+            offset += offset_factor * s.lanes(sum)[0];
+            (out.offset, in_group) = (offset, in_group + 4 * FOURS);
         }
+    }
+
+    /// The first `FOURS / 4` vectors are the run's.
+    #[inline(always)]
+    fn run<S: Simd, const FOURS: usize>(&self, s: S, run: usize) -> [S::F; 4] {
+        let mut values = [s.zero(); 4];
+        unrolled!(at in FOURS / 4 => values[at] = self.vector(s, run * FOURS / 4 + at));
+        values
     }
 }
 
-/// The finest step for a run whose sums have 32 bits.
+/// The finest step for a run whose sums have 32 bits, in every lane.
 #[inline(always)]
-fn step<S: Simd>(s: S, values: &[S::F]) -> f32 {
-    let mut most = s.splat_int(cast(1.0f32));
+fn step<S: Simd>(s: S, values: &[S::F]) -> S::F {
+    let mut most = s.zero_int();
     for &vector in values {
         most = s.max_int(most, math::sizes(s, vector));
         if S::NARROW_PAIRS {
             // It makes the steps about a fifth coarser, and the product half as fast again.
-            let lanes = s.lanes(vector);
-            let mut swapped = lanes;
-            for i in 0..LANES {
-                swapped[i] = lanes[i ^ 1];
-            }
-            most = s.max_int(most, math::sizes(s, s.add(vector, s.load(&swapped))));
+            most = s.max_int(most, math::sizes(s, s.add(vector, s.swap(vector, 1))));
         }
     }
-    math::largest_size(s, most) / 127.0
+    s.mul(across(s, cast(most), [8, 4, 2, 1], larger), s.splat(1.0 / 127.0))
 }
 
-/// The finest whole steps for the two sums of 16 bits. Only inputs that are nearly all alike come up
-/// against `most_sum`.
+/// The finest step for each lane's sum of 16 bits. Only inputs that are nearly all alike come up against
+/// `most_sum`.
 #[inline(always)]
-fn steps_of_halves<S: Simd>(s: S, values: &[S::F], most_sum: f32) -> [i16; 2] {
-    let (mut most, mut sizes, mut sums) = (s.zero(), s.zero(), s.zero());
-    for &vector in values {
-        let size = cast(math::sizes(s, vector));
-        (most, sizes, sums) = (s.max(most, size), s.add(sizes, size), s.add(sums, vector));
+fn steps_of_halves<S: Simd>(s: S, values: &[S::F], most_sum: f32) -> S::F {
+    const HALF: [usize; 3] = [8, 4, 1];
+    let (mut most, mut sizes, mut sums) = (size(s, values[0]), size(s, values[0]), values[0]);
+    for &vector in &values[1..] {
+        most = larger(s, most, size(s, vector));
+        (sizes, sums) = (s.add(sizes, size(s, vector)), s.add(sums, vector));
     }
-    let most = of_halves(s.lanes(most), |a, b| if a > b { a } else { b });
-    let [sizes, sums] = [sizes, sums].map(|lanes| of_halves(s.lanes(lanes), |a, b| a + b));
-    [0, 1].map(|half| {
-        let of_one_sign = (sizes[half] + sums[half].abs()) / 2.0;
-        ((most[half] * (1.0 / 127.0)).max(of_one_sign * (1.0 / most_sum)) + 1.0) as i16
-    })
+    let twice_one_sign = s.add(across(s, sizes, HALF, S::add), size(s, across(s, sums, HALF, S::add)));
+    let for_bytes = s.mul(across(s, most, HALF, larger), s.splat(1.0 / 127.0));
+    larger(s, for_bytes, s.mul(twice_one_sign, s.splat(0.5 / most_sum)))
 }
 
-/// Combines the first two lanes of every four, and the last two.
+/// Of two sizes. A NaN wins.
 #[inline(always)]
-fn of_halves(mut lanes: [f32; LANES], combine: impl Fn(f32, f32) -> f32) -> [f32; 2] {
-    for distance in [8, 4] {
-        for i in 0..distance {
-            lanes[i] = combine(lanes[i], lanes[i + distance]);
-        }
-    }
-    [combine(lanes[0], lanes[1]), combine(lanes[2], lanes[3])]
+fn larger<S: Simd>(s: S, a: S::F, b: S::F) -> S::F {
+    cast(s.max_int(cast(a), cast(b)))
+}
+
+/// Combines each lane with those at these distances.
+#[inline(always)]
+fn across<S: Simd, const N: usize>(
+    s: S,
+    mut lanes: S::F,
+    distances: [usize; N],
+    combine: impl Fn(S, S::F, S::F) -> S::F,
+) -> S::F {
+    unrolled!(at in N => lanes = combine(s, lanes, s.swap(lanes, distances[at])));
+    lanes
+}
+
+#[inline(always)]
+fn size<S: Simd>(s: S, a: S::F) -> S::F {
+    cast(math::sizes(s, a))
 }

@@ -1,7 +1,7 @@
 //! The inner product of one unit of weights with one tile of tokens. The same routine serves decode
 //! and prefill, and each token's arithmetic is the same whatever the tile's size.
 
-use std::array;
+use std::{array, hint::black_box};
 
 use bytemuck::{cast, cast_slice, pod_read_unaligned};
 
@@ -19,43 +19,45 @@ const PREFETCH_BYTES: usize = 1024;
 type Vector = [u8; VECTOR_BYTES];
 pub type Sums<S, const T: usize> = [<S as Simd>::F; T];
 
-/// Prefetches a little with each vector of weights, so that memory is kept busy evenly.
+/// Keeps memory busy evenly while a tile works through its panels.
 #[derive(Clone, Copy)]
 pub struct Prefetcher {
     /// From the start of each panel.
     offset: usize,
-    stride: usize,
+    /// What is fetched for each vector that is read, in bytes.
+    pace: usize,
 }
 
 impl Prefetcher {
     /// For the `tile`th of `tiles` passes over a panel. Together they fetch the panel after it.
     pub fn new<S: Simd, const T: usize>(panel_bytes: usize, tile: usize, tiles: usize) -> Self {
         if tiles == 1 && both_panels_fit::<S, T>() {
-            return Self { offset: PREFETCH_BYTES, stride: VECTOR_BYTES };
+            return Self { offset: PREFETCH_BYTES, pace: VECTOR_BYTES };
         }
-        let stride = VECTOR_BYTES.div_ceil(tiles);
-        Self { offset: panel_bytes + panel_bytes / VECTOR_BYTES * stride * tile, stride }
+        let pace = VECTOR_BYTES.div_ceil(tiles);
+        Self { offset: panel_bytes + panel_bytes / VECTOR_BYTES * pace * tile, pace }
     }
 
+    /// A tile of more than two tokens is bound by its instructions, so it fetches in bursts, which take the
+    /// fewest. `bytes` are about to be read.
     #[inline(always)]
-    fn advance<S: Simd, const P: usize>(&mut self, s: S, panels: [&[u8]; P], vectors: usize) {
-        for _ in 0..vectors {
-            for panel in panels {
-                s.prefetch(panel.as_ptr().wrapping_add(self.offset));
+    fn burst<S: Simd, const P: usize, const T: usize>(&mut self, s: S, panels: [&[u8]; P], bytes: usize) {
+        if T > 2 {
+            let end = self.offset + bytes * self.pace / VECTOR_BYTES;
+            while self.offset < end {
+                panels.iter().for_each(|panel| s.prefetch(panel.as_ptr().wrapping_add(self.offset)));
+                self.offset += VECTOR_BYTES;
             }
-            self.offset += self.stride;
+            self.offset = end;
         }
     }
+}
 
-    /// Keeps pace with a group's header.
-    #[inline(always)]
-    fn pass<S: Simd, const P: usize>(&mut self, s: S, panels: [&[u8]; P], bytes: usize) {
-        self.advance(s, panels, 1);
-        if bytes > VECTOR_BYTES {
-            self.advance(s, panels, 1);
-        } else {
-            self.offset -= self.stride - self.stride * bytes / VECTOR_BYTES;
-        }
+/// A smaller tile is bound by memory, so it fetches a line with each that it reads.
+#[inline(always)]
+fn fetch_beyond<S: Simd, const T: usize>(s: S, read: &[u8]) {
+    if T <= 2 {
+        s.prefetch(read.as_ptr().wrapping_add(PREFETCH_BYTES));
     }
 }
 
@@ -156,17 +158,23 @@ fn floats<S: Simd, const P: usize, const T: usize>(
 ) -> [Sums<S, T>; P] {
     let pair_bytes = 2 * LANES * float.size();
     let mut sums = [[s.zero(); T]; P];
-    for (pair, x) in x.as_chunks::<T>().0[..panels[0].len() / pair_bytes].iter().enumerate() {
-        ahead.advance(s, panels, pair_bytes / VECTOR_BYTES);
-        for p in 0..P {
-            let weights = &panels[p][pair * pair_bytes..][..pair_bytes];
-            if float == Float::Bf16 {
-                let pairs = pod_read_unaligned(weights);
-                unrolled!(t in T => sums[p][t] = s.dot_bf16(sums[p][t], pairs, &x[t]));
-            } else {
-                for input in 0..2 {
-                    let column = widen(s, float, weights, input);
-                    unrolled!(t in T => sums[p][t] = s.mul_add(column, s.splat(x[t][input]), sums[p][t]));
+    let (pairs, eight_bytes) = (&x.as_chunks::<T>().0[..panels[0].len() / pair_bytes], 8 * pair_bytes);
+    for (eight, x) in pairs.as_chunks::<8>().0.iter().enumerate() {
+        ahead.burst::<S, P, T>(s, panels, eight_bytes);
+        let mut packed = panels;
+        packed.iter_mut().for_each(|panel| *panel = &panel[eight * eight_bytes..][..eight_bytes]);
+        for (pair, x) in x.iter().enumerate() {
+            for p in 0..P {
+                let weights = &packed[p][pair * pair_bytes..][..pair_bytes];
+                weights.chunks(VECTOR_BYTES).for_each(|vector| fetch_beyond::<S, T>(s, vector));
+                if float == Float::Bf16 {
+                    let pairs = pod_read_unaligned(weights);
+                    unrolled!(t in T => sums[p][t] = s.dot_bf16(sums[p][t], pairs, &x[t]));
+                } else {
+                    for input in 0..2 {
+                        let column = widen(s, float, weights, input);
+                        unrolled!(t in T => sums[p][t] = s.mul_add(column, s.splat(x[t][input]), sums[p][t]));
+                    }
                 }
             }
         }
@@ -185,17 +193,16 @@ fn small_floats<S: Simd, const P: usize, const T: usize>(
     let groups = Groups::micro(Micro::Mxfp8);
     let mut sums = [[s.zero(); T]; P];
     let count = (panels[0].len() - groups.start) / groups.bytes;
-    ahead.advance(s, panels, 1);
     for (group, x) in x.as_chunks::<T>().0.chunks_exact(groups.inputs / 2).take(count).enumerate() {
         let mut packed: [&[[u8; LANES]]; P] = [&[]; P];
         for p in 0..P {
             packed[p] =
                 panels[p][groups.start + group * groups.bytes..][..groups.bytes].as_chunks().0;
         }
-        ahead.pass(s, panels, groups.header);
+        ahead.burst::<S, P, T>(s, panels, groups.bytes);
         let mut dots = [[s.zero(); T]; P];
         for (four, x) in x.as_chunks::<2>().0.iter().enumerate() {
-            ahead.advance(s, panels, 1);
+            packed.iter().for_each(|packed| fetch_beyond::<S, T>(s, &packed[4 * four]));
             unrolled!(input in 4 => for p in 0..P {
                 let column = micro::widen_e4m3(s, packed[p][1 + 4 * four + input]);
                 unrolled!(t in T => dots[p][t] = s.mul_add(column, s.splat(x[input / 2][t][input % 2]), dots[p][t]));
@@ -236,47 +243,59 @@ fn integers<S: Simd, const CODES: u8, const FOURS: usize, const P: usize, const 
         }
         _ => (Groups::micro(micro), Float::F32),
     };
-    let (runs, vectors) =
-        (groups.inputs / 4 / FOURS, if CODES == BYTES { FOURS } else { FOURS / 2 });
-    let (units, mut x) = activations::split::<FOURS, T>(x);
+    let runs = groups.inputs / 4 / FOURS;
+    let run_bytes = VECTOR_BYTES * if CODES == BYTES { FOURS } else { FOURS / 2 };
+    let (units, x) = activations::split::<FOURS, T>(x);
+    let x = &x[..(panels[0].len() - groups.start) / groups.bytes * runs];
     let mut sums = [[s.zero(); T]; P];
-    let mut rest = panels.map(|panel| &panel[groups.start..]);
-    ahead.advance(s, panels, groups.start / VECTOR_BYTES);
-    while rest[0].len() >= groups.bytes {
-        let mut headers: [&[u8]; P] = [&[]; P];
-        let mut codes: [&[Vector]; P] = [&[]; P];
-        for p in 0..P {
-            let (packed, later) = rest[p].split_at(groups.bytes);
-            let (header, vectors) = packed.split_at(groups.header);
-            (headers[p], codes[p], rest[p]) = (header, vectors.as_chunks().0, later);
-        }
-        ahead.pass(s, panels, groups.header);
-        let inputs;
-        (inputs, x) = x.split_at(runs);
-        for (run, x) in inputs.iter().enumerate() {
-            let codes = codes.map(|codes| &codes[run * vectors..][..vectors]);
-            let dots = dots::<S, CODES, FOURS, P, T>(s, codes, x, panels, &mut ahead);
+    let (mut header, mut at, mut left) = (0, groups.start, 0);
+    let paced_bytes = groups.bytes.div_ceil(runs);
+    assert!(panels.iter().all(|panel| panel.len() == panels[0].len()));
+    for x in x {
+        // SAFETY: `x` has a run for each of those in the panels' whole groups.
+        let bytes = |p: usize, at: usize, len: usize| unsafe { panels[p].get_unchecked(at..at + len) };
+        if CODES == TABLE || left == 0 {
+            (header, at, left) = (at, at + groups.header, runs);
             for p in 0..P {
-                let scales = match CODES {
-                    TABLE => micro.widen_scales(s, pod_read_unaligned(headers[p])),
-                    _ => widen(s, float, headers[p], 0),
-                };
-                unrolled!(t in T => {
-                    let mut dot = if S::NARROW_PAIRS && CODES != BYTES {
-                        s.to_float(s.product2(dots[p][t], x[t].steps))
-                    } else {
-                        s.mul(s.to_float(dots[p][t]), s.splat(cast(x[t].steps)))
-                    };
-                    if CODES == TABLE {
-                        dot = s.add(dot, s.splat(x[t].offset));
-                    }
-                    sums[p][t] = s.mul_add(dot, scales, sums[p][t]);
-                });
-                if CODES != TABLE && run + 1 == runs {
-                    let biases = widen(s, float, headers[p], 1);
-                    unrolled!(t in T => sums[p][t] = s.mul_add(biases, s.splat(x[t].offset), sums[p][t]));
+                if CODES != TABLE {
+                    fetch_beyond::<S, T>(s, bytes(p, header, 0));
                 }
             }
+        }
+        ahead.burst::<S, P, T>(s, panels, paced_bytes);
+        let mut codes = panels;
+        for p in 0..P {
+            codes[p] = bytes(p, at, run_bytes);
+        }
+        let dots = dots::<S, CODES, FOURS, P, T>(s, codes, x);
+        (at, left) = (at + run_bytes, left - 1);
+        for p in 0..P {
+            let header = bytes(p, header, groups.header);
+            let scales = match CODES {
+                TABLE => micro.widen_scales(s, pod_read_unaligned(header)),
+                _ => widen(s, float, header, 0),
+            };
+            let mut new = sums[p];
+            unrolled!(t in T => {
+                let mut dot = if S::NARROW_PAIRS && CODES != BYTES {
+                    s.to_float(s.product2(dots[p][t], x[t].steps))
+                } else {
+                    s.mul(s.to_float(dots[p][t]), s.splat(cast(x[t].steps)))
+                };
+                if CODES == TABLE {
+                    dot = s.add(dot, s.splat(x[t].offset));
+                }
+                new[t] = s.mul_add(dot, scales, new[t]);
+            });
+            if CODES != TABLE && left == 0 {
+                let biases = widen(s, float, header, 1);
+                unrolled!(t in T => new[t] = s.mul_add(biases, s.splat(x[t].offset), new[t]));
+            }
+            sums[p] = new;
+        }
+        if !S::ROOMY && P * T > 2 {
+            // The dots need the registers. Left to itself, the compiler moves the sums in and out of them.
+            black_box(&mut sums);
         }
     }
     for p in 0..P {
@@ -292,19 +311,20 @@ fn integers<S: Simd, const CODES: u8, const FOURS: usize, const P: usize, const 
 #[inline(always)]
 fn dots<S: Simd, const CODES: u8, const FOURS: usize, const P: usize, const T: usize>(
     s: S,
-    codes: [&[Vector]; P],
+    codes: [&[u8]; P],
     x: &[Run<FOURS>; T],
-    panels: [&[u8]; P],
-    ahead: &mut Prefetcher,
 ) -> [[S::I; T]; P] {
     let mut dots = [[s.zero_int(); T]; P];
     unrolled!(eight in FOURS / 2 => {
         unrolled!(half in 2 => {
             let four = 2 * eight + half;
-            ahead.advance(s, panels, usize::from(CODES == BYTES || half == 0));
             let mut weights = [s.zero_int(); P];
             for p in 0..P {
-                weights[p] = cast(codes[p][if CODES == BYTES { four } else { eight }]);
+                let vector: &Vector = &codes[p].as_chunks().0[if CODES == BYTES { four } else { eight }];
+                if CODES == BYTES || half == 0 {
+                    fetch_beyond::<S, T>(s, vector);
+                }
+                weights[p] = cast(*vector);
                 if CODES != BYTES {
                     let nibbles = s.shift_right(weights[p], 4 * half as i32);
                     weights[p] = s.and(nibbles, s.splat_int(0x0f0f_0f0f));

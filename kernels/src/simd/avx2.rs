@@ -69,6 +69,12 @@ impl Simd for Avx2 {
         fn mul_add(a: F, b: F, c: F) -> F = halves!(_mm256_fmadd_ps(a, b, c));
         fn max(a: F, b: F) -> F = halves!(_mm256_max_ps(a, b));
         fn min(a: F, b: F) -> F = halves!(_mm256_min_ps(a, b));
+        fn swap(a: F, distance: usize) -> F = match distance {
+            1 => [_mm256_permute_ps::<0xb1>(a[0]), _mm256_permute_ps::<0xb1>(a[1])],
+            2 => [_mm256_permute_ps::<0x4e>(a[0]), _mm256_permute_ps::<0x4e>(a[1])],
+            4 => [_mm256_permute2f128_ps::<1>(a[0], a[0]), _mm256_permute2f128_ps::<1>(a[1], a[1])],
+            _ => [a[1], a[0]],
+        };
 
         fn splat_int(value: i32) -> I = [_mm256_set1_epi32(value); 2];
         fn add_int(a: I, b: I) -> I = halves!(_mm256_add_epi32(a, b));
@@ -78,6 +84,10 @@ impl Simd for Avx2 {
         fn shift_right(a: I, bits: i32) -> I = halves!(_mm256_srlv_epi32(a, [_mm256_set1_epi32(bits); 2]));
 
         fn round(a: F) -> I = halves!(_mm256_cvtps_epi32(a));
+        fn to_bytes(a: I) -> [i8; LANES] = {
+            let [low, high]: [__m128i; 2] = cast(_mm256_packs_epi32(a[0], a[1]));
+            cast(_mm_shuffle_epi32::<0xd8>(_mm_packs_epi16(low, high)))
+        };
         fn to_float(a: I) -> F = halves!(_mm256_cvtepi32_ps(a));
         fn widen_u16(values: [u16; LANES]) -> I = halves!(_mm256_cvtepu16_epi32(cast::<_, [__m128i; 2]>(values)));
         fn widen_f16(values: [u16; LANES]) -> F = halves!(_mm256_cvtph_ps(cast::<_, [__m128i; 2]>(values)));

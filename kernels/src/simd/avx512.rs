@@ -58,6 +58,12 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
         fn mul_add(a: F, b: F, c: F) -> F = _mm512_fmadd_ps(a, b, c);
         fn max(a: F, b: F) -> F = _mm512_max_ps(a, b);
         fn min(a: F, b: F) -> F = _mm512_min_ps(a, b);
+        fn swap(a: F, distance: usize) -> F = match distance {
+            1 => _mm512_permute_ps::<0xb1>(a),
+            2 => _mm512_permute_ps::<0x4e>(a),
+            4 => _mm512_shuffle_f32x4::<0xb1>(a, a),
+            _ => _mm512_shuffle_f32x4::<0x4e>(a, a),
+        };
 
         fn splat_int(value: i32) -> I = _mm512_set1_epi32(value);
         fn add_int(a: I, b: I) -> I = _mm512_add_epi32(a, b);
@@ -67,6 +73,7 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
         fn shift_right(a: I, bits: i32) -> I = _mm512_srlv_epi32(a, _mm512_set1_epi32(bits));
 
         fn round(a: F) -> I = _mm512_cvtps_epi32(a);
+        fn to_bytes(a: I) -> [i8; LANES] = cast(_mm512_cvtepi32_epi8(a));
         fn to_float(a: I) -> F = _mm512_cvtepi32_ps(a);
         fn widen_u16(values: [u16; LANES]) -> I = _mm512_cvtepu16_epi32(cast(values));
         fn widen_f16(values: [u16; LANES]) -> F = _mm512_cvtph_ps(cast(values));

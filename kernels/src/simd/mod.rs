@@ -41,6 +41,9 @@ pub trait Simd: Copy + Send + Sync {
     /// `b` if either is NaN.
     fn min(self, a: Self::F, b: Self::F) -> Self::F;
 
+    /// Lane `i` gets lane `i ^ distance`, for a `distance` of 1, 2, 4 or 8.
+    fn swap(self, a: Self::F, distance: usize) -> Self::F;
+
     fn splat_int(self, value: i32) -> Self::I;
     fn add_int(self, a: Self::I, b: Self::I) -> Self::I;
     fn max_int(self, a: Self::I, b: Self::I) -> Self::I;
@@ -51,6 +54,8 @@ pub trait Simd: Copy + Send + Sync {
 
     /// To the nearest integer, for values below 2^22 in size.
     fn round(self, a: Self::F) -> Self::I;
+    /// For values from -128 to 127.
+    fn to_bytes(self, a: Self::I) -> [i8; LANES];
     fn to_float(self, a: Self::I) -> Self::F;
     fn widen_u16(self, values: [u16; LANES]) -> Self::I;
     fn widen_f16(self, values: [u16; LANES]) -> Self::F;

@@ -62,6 +62,7 @@ impl Simd for Portable {
         fn mul_add(a: F, b: F, c: F) -> F = a[i] * b[i] + c[i];
         fn max(a: F, b: F) -> F = if a[i] > b[i] { a[i] } else { b[i] };
         fn min(a: F, b: F) -> F = if a[i] < b[i] { a[i] } else { b[i] };
+        fn swap(a: F, distance: usize) -> F = a[(i ^ distance) % LANES];
 
         fn add_int(a: I, b: I) -> I = a[i].wrapping_add(b[i]);
         fn max_int(a: I, b: I) -> I = a[i].max(b[i]);
@@ -70,6 +71,7 @@ impl Simd for Portable {
         fn shift_right(a: I, bits: i32) -> I = (a[i] as u32 >> bits) as i32;
 
         fn round(a: F) -> I = (a[i] + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()) as i32;
+        fn to_bytes(a: I) -> [i8; LANES] = a[i] as i8;
         fn to_float(a: I) -> F = a[i] as f32;
         fn widen_u16(values: [u16; LANES]) -> I = values[i].into();
         fn widen_f16(values: [u16; LANES]) -> F = f16::from_bits(values[i]).to_f32_const();
