@@ -4,20 +4,22 @@
     pip install 'mlx[cpu]==0.32.5' mlx-lm==0.32.2
     scripts/reference_logits.py MODEL_FOLDER engine/tests/data/reference.safetensors
 
-A float checkpoint is run at 4, 8 and 16 bits, with the values that mlxchat quantizes it to.
-A quantized checkpoint is run as stored.
+A float checkpoint is run at 4, 8 and 16 bits, with the values that mlxchat quantizes it to, and
+with those of `mlx_lm.convert -q`. A quantized checkpoint is run as stored.
 """
 
 import argparse
 import json
+import math
+import subprocess
+import tempfile
 from pathlib import Path
 
 import mlx.core as mx
 from mlx import nn
-from mlx.utils import tree_map
+from mlx.utils import tree_flatten
 from mlx_lm import load
 
-GROUP = 64
 KEPT_TOKENS = 24
 
 TURNS = [
@@ -51,35 +53,38 @@ TURNS = [
     ),
 ]
 
-
-def as_bfloat16(values: mx.array) -> mx.array:
-    return values.astype(mx.bfloat16).astype(mx.float32)
+Weights = dict[str, mx.array]
 
 
-def quantized(weight: mx.array, bits: int) -> mx.array:
-    """Spread the codes of each group evenly from its least weight to its greatest."""
-    if weight.ndim != 2 or bits == 16:
-        return weight
-    groups, top = weight.reshape(-1, GROUP), 2**bits - 1
-    bias = as_bfloat16(groups.min(axis=1, keepdims=True))
-    scale = as_bfloat16((groups.max(axis=1, keepdims=True) - bias) / top)
-    codes = mx.clip(mx.round((groups - bias) / mx.where(scale == 0, 1, scale)), 0, top)
-    return (scale * codes + bias).reshape(weight.shape)
+def dequantized(codes: mx.array, scales: mx.array, biases: mx.array, bits: int) -> mx.array:
+    group = codes.shape[1] * 32 // bits // scales.shape[1]
+    return mx.dequantize(codes, scales.astype(mx.float32), biases.astype(mx.float32), group, bits)
 
 
-def log_probabilities(folder: Path, bits: int, tokens: mx.array) -> mx.array:
+def quantized_by_mlxchat(folder: Path, bits: int) -> Weights:
+    with tempfile.TemporaryDirectory() as scratch:
+        out = Path(scratch) / "quantized.safetensors"
+        example = ["cargo", "run", "-q", "-p", "engine", "--example", "quantize", "--"]
+        subprocess.run([*example, str(folder.resolve()), str(bits), str(out)], check=True, cwd=Path(__file__).parent)
+        parts = mx.load(str(out))
+        mx.eval(parts)
+    names = [name for name in parts if name.endswith(".weight")]
+    return {name: dequantized(parts[name], parts[f"{name}.scales"], parts[f"{name}.biases"], bits) for name in names}
+
+
+def weight_error(weights: Weights, exact: Weights) -> float:
+    """The length of the error, as a share of the length of the weights."""
+    error = sum(float(mx.square(weight - exact[name]).sum()) for name, weight in weights.items())
+    return math.sqrt(error / sum(float(mx.square(exact[name].astype(mx.float32)).sum()) for name in weights))
+
+
+def log_probabilities(folder: Path, tokens: mx.array, replaced: Weights) -> mx.array:
     model = load(str(folder))[0]
     model.set_dtype(mx.float32)
-    if stored_bits(folder) is None:
-        model.update(tree_map(lambda weight: quantized(weight, bits), model.parameters()))
+    model.load_weights(list(replaced.items()), strict=False)
     logits = nn.log_softmax(model(tokens[None])[0])
     mx.eval(logits)
     return logits
-
-
-def stored_bits(folder: Path) -> int | None:
-    config = json.loads((folder / "config.json").read_text())
-    return int(config["quantization"]["bits"]) if "quantization" in config else None
 
 
 def main() -> None:
@@ -88,19 +93,33 @@ def main() -> None:
     parser.add_argument("out", type=Path, help=f"gets the {KEPT_TOKENS} likeliest tokens of each position")
     parser.add_argument("--full", type=Path, help="gets every token")
     arguments = parser.parse_args()
+    folder = arguments.model
 
     chat = [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(TURNS)]
-    tokens = mx.array(load(str(arguments.model), lazy=True)[1].apply_chat_template(chat), dtype=mx.uint32)
-    stored = stored_bits(arguments.model)
-    results = {bits: log_probabilities(arguments.model, bits, tokens) for bits in ([stored] if stored else [4, 8, 16])}
+    model, tokenizer = load(str(folder), lazy=True)
+    tokens = mx.array(tokenizer.apply_chat_template(chat), dtype=mx.uint32)
+    stored = json.loads((folder / "config.json").read_text()).get("quantization")
+    results, converted = {stored["bits"] if stored else 16: log_probabilities(folder, tokens, {})}, None
+    if not stored:
+        exact, ours = dict(tree_flatten(model.parameters())), quantized_by_mlxchat(folder, 4)
+        theirs = {}
+        for name in ours:
+            codes, scales, biases = mx.quantize(exact[name])
+            theirs[name] = dequantized(codes, scales, biases, 4)
+        print(f"4-bit weight error: {weight_error(ours, exact):.4f}; mlx-lm's: {weight_error(theirs, exact):.4f}")
+        converted = log_probabilities(folder, tokens, theirs)
+        results[4] = log_probabilities(folder, tokens, ours)
+        results[8] = log_probabilities(folder, tokens, quantized_by_mlxchat(folder, 8))
 
     for path, kept in [(arguments.out, KEPT_TOKENS), (arguments.full, None)]:
         if path is not None:
             tensors = {"tokens": tokens}
             for bits, result in results.items():
-                ids = mx.argsort(-result, axis=1)[:, :kept]
-                tensors[f"ids_{bits}"] = ids.astype(mx.uint16)
+                ids = mx.argpartition(-result, KEPT_TOKENS, axis=1)[:, :kept]
+                tensors[f"ids_{bits}"] = ids
                 tensors[f"log_probabilities_{bits}"] = mx.take_along_axis(result, ids, axis=1)
+            if converted is not None:
+                tensors["converted_log_probabilities"] = mx.take_along_axis(converted, tensors["ids_16"], axis=1)
             mx.save_safetensors(str(path), tensors)
 
 

@@ -25,19 +25,21 @@ fn values<T: Pod>(file: &SafeTensors<'_>, name: &str) -> Option<Vec<T>> {
     )
 }
 
-/// KL(reference ‖ ours) at one position.
-fn divergence(ids: &[u16], reference: &[f32], logits: &[f32]) -> f64 {
-    let normalizer = log_sum_exp(logits);
-    let (mut sum, mut reference_rest, mut our_rest) = (0.0, 1.0, 1.0);
-    for (&id, &theirs) in ids.iter().zip(reference) {
-        let (theirs, ours) = (f64::from(theirs), f64::from(logits[usize::from(id)]) - normalizer);
-        sum += theirs.exp() * (theirs - ours);
-        (reference_rest, our_rest) = (reference_rest - theirs.exp(), our_rest - ours.exp());
+/// The mean of KL(reference ‖ other), from the log-probabilities of the listed tokens at each position.
+fn divergence(reference: &[f32], other: &[f32], positions: usize) -> f64 {
+    let (mut sum, listed) = (0.0, reference.len() / positions);
+    for (reference, other) in reference.chunks(listed).zip(other.chunks(listed)) {
+        let (mut reference_rest, mut other_rest) = (1.0, 1.0);
+        for (&want, &got) in reference.iter().zip(other) {
+            let (want, got) = (f64::from(want), f64::from(got));
+            sum += want.exp() * (want - got);
+            (reference_rest, other_rest) = (reference_rest - want.exp(), other_rest - got.exp());
+        }
+        if reference_rest > 1e-5 && other_rest > 1e-5 {
+            sum += reference_rest * (reference_rest / other_rest).ln();
+        }
     }
-    if reference_rest > 1e-5 && our_rest > 1e-5 {
-        sum += reference_rest * (reference_rest / our_rest).ln();
-    }
-    sum
+    sum / positions as f64
 }
 
 fn log_sum_exp(logits: &[f32]) -> f64 {
@@ -59,12 +61,15 @@ fn the_kernels_stay_close_to_float32() {
     let tokens: Vec<u32> = values(&file, "tokens").unwrap();
     assert!(tokens.len() >= 500);
 
+    let listed = |bits: u8| {
+        let ids: Vec<u32> = values(&file, &format!("ids_{bits}"))?;
+        Some((ids, values::<f32>(&file, &format!("log_probabilities_{bits}"))?))
+    };
+
     let mut checked = 0;
     for (bits, bound) in [(4, 0.004), (8, 0.004), (16, 0.0005)] {
         // A quantized checkpoint has a reference for its own precision only.
-        let Some(ids) = values::<u16>(&file, &format!("ids_{bits}")) else { continue };
-        let reference: Vec<f32> = values(&file, &format!("log_probabilities_{bits}")).unwrap();
-        let listed = ids.len() / tokens.len();
+        let Some((ids, reference)) = listed(bits) else { continue };
         // The portable kernels would take minutes. Tiny models cover them where they are not the best.
         for isa in Isa::available()
             .filter(|isa| isa.name() != "portable" || Isa::best().name() == "portable")
@@ -76,10 +81,17 @@ fn the_kernels_stay_close_to_float32() {
             let logits = backend.forward(&mut [feed], &StepOptions::default()).unwrap();
             let logits = mlx_bridge::try_array_to_raw_bytes(&logits).unwrap();
             let rows = bytemuck::cast_slice(&logits).chunks(backend.graph().vocabulary);
-            let positions = ids.chunks(listed).zip(reference.chunks(listed)).zip(rows);
-            let mean =
-                positions.map(|((ids, theirs), ours)| divergence(ids, theirs, ours)).sum::<f64>()
-                    / tokens.len() as f64;
+            let rows: Vec<_> = rows.map(|row| (row, log_sum_exp(row))).collect();
+            let ours = |ids: &[u32]| -> Vec<f32> {
+                let positions = ids.chunks(ids.len() / tokens.len()).zip(&rows);
+                let of_position = |(ids, &(row, total)): (&[u32], &(&[f32], f64))| {
+                    ids.iter()
+                        .map(|&id| (f64::from(row[id as usize]) - total) as f32)
+                        .collect::<Vec<_>>()
+                };
+                positions.flat_map(of_position).collect()
+            };
+            let mean = divergence(&reference, &ours(&ids), tokens.len());
             println!(
                 "{bits} bits, {}: mean KL {mean:.6} over {} positions",
                 isa.name(),
@@ -87,6 +99,16 @@ fn the_kernels_stay_close_to_float32() {
             );
             assert!(mean <= bound, "{bits} bits, {}: {mean}", isa.name());
             checked += 1;
+
+            if let (4, Some((ids, float))) = (bits, listed(16)) {
+                let converted: Vec<f32> = values(&file, "converted_log_probabilities").unwrap();
+                let [ours, theirs] =
+                    [ours(&ids), converted].map(|got| divergence(&float, &got, tokens.len()));
+                println!(
+                    "from the float model: mean KL {ours:.4}, and {theirs:.4} for mlx_lm.convert -q"
+                );
+                assert!(ours < theirs);
+            }
         }
     }
     assert!(checked > 0);

@@ -37,6 +37,7 @@ pub struct Cpu {
     isa: Isa,
     pool: pool::Pool,
     activations: Buffer,
+    bands: [Buffer; 2],
     attention: attention::Scratch,
     experts: experts::Scratch,
 }
@@ -48,6 +49,7 @@ impl Cpu {
             isa,
             pool: pool::Pool::new(threads)?,
             activations: Buffer::default(),
+            bands: Default::default(),
             attention: Default::default(),
             experts: Default::default(),
         })

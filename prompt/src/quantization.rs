@@ -45,7 +45,7 @@ impl Quantization {
             return config.section("text_config")?.map_or(Ok(None), |text| Self::read(&text));
         };
         let default = match section.get::<&str>("quant_method")? {
-            Some(mode @ ("mxfp4" | "mxfp8")) => Scheme::read(&section, mode)?,
+            Some("mxfp4") => Scheme::read(&section, "mxfp4")?,
             Some(method) => return Err(config.unsupported(format!("`{method}` quantization"))),
             None => {
                 section.require::<u64>("bits")?;

@@ -80,22 +80,27 @@ impl<'a> Binder<'a> {
             copies.iter_mut().zip(parts).for_each(|(copy, part)| copy.push(part));
         }
         let quantize_to = self.bits.map(|bits| matrix.bits_at_load(bits)).filter(|&bits| bits < 16);
-        let formats = copies.iter().flatten().map(|part| part.weight.format());
-        let format = match quantize_to {
-            Some(bits) => Format::quantized(bits, matrix.inputs),
-            None => formats.fold(copies[0][0].weight.format(), Format::holding_both),
-        };
-        let layout = Layout {
-            format,
-            inputs: matrix.inputs,
-            outputs: matrix.outputs(),
-            gated: matrix.gating.is_some(),
+        let format = |weight: &Weight| {
+            quantize_to.map_or(weight.format(), |bits| Format::quantized(bits, matrix.inputs))
         };
         let stack = |parts: Vec<Part>| {
-            let (parts, biases): (_, Vec<_>) =
+            let (parts, biases): (Vec<_>, Vec<_>) =
                 parts.into_iter().map(|part| (part.weight, part.bias)).unzip();
             let bias = biases.into_iter().collect::<Option<Vec<_>>>().map(|biases| biases.concat());
-            Matrix { parts, layout, quantize_to, bias }
+            let band = |alike: &[Weight]| Layout {
+                format: format(&alike[0]),
+                inputs: matrix.inputs,
+                outputs: alike.iter().map(Weight::outputs).sum(),
+                gated: false,
+            };
+            let mut bands: Vec<_> =
+                parts.chunk_by(|a, b| format(a) == format(b)).map(band).collect();
+            let layout =
+                Layout { outputs: matrix.outputs(), gated: matrix.gating.is_some(), ..bands[0] };
+            if bands.len() == 1 {
+                bands.clear();
+            }
+            Matrix { parts, layout, bands, quantize_to, bias }
         };
         Ok(copies.into_iter().map(stack).collect())
     }

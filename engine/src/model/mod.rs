@@ -38,11 +38,24 @@ pub struct Graph {
 /// Several of the checkpoint's matrices that read the same input, stacked.
 pub struct Matrix {
     pub parts: Vec<Weight>,
-    /// Its format holds every part without loss, unless `quantize_to` is set.
+    /// In the first part's format, unless `quantize_to` is set.
     pub layout: Layout,
+    /// If the parts are not all in that format, one for each run of parts that are alike.
+    pub bands: Vec<Layout>,
     pub quantize_to: Option<u8>,
     /// Of all parts, in order.
     pub bias: Option<Vec<f32>>,
+}
+
+impl Matrix {
+    /// What it is packed as, one after another.
+    pub fn packed_layouts(&self) -> &[Layout] {
+        if self.bands.is_empty() { std::slice::from_ref(&self.layout) } else { &self.bands }
+    }
+
+    pub fn packed_bytes(&self) -> usize {
+        self.packed_layouts().iter().map(Layout::bytes).sum()
+    }
 }
 
 impl Blueprint {

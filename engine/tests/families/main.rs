@@ -4,3 +4,4 @@
 
 mod architectures;
 mod case;
+mod formats;

@@ -148,12 +148,14 @@ impl Token<'_> {
         let most_sum = (i16::MAX / i16::from(top)) as f32 - FOURS as f32;
         let (units, runs) = tile.split_at_mut(self.tokens);
         let count = self.values.len() * 4 / FOURS;
-        let runs: &mut [Run<FOURS>] = cast_slice_mut(&mut runs[..count * self.tokens * (FOURS + 2)]);
+        let runs: &mut [Run<FOURS>] =
+            cast_slice_mut(&mut runs[..count * self.tokens * (FOURS + 2)]);
 
         let mut largest = s.zero_int();
         for (run, out) in runs.chunks_exact_mut(self.tokens).enumerate() {
             let values = &self.run::<S, FOURS>(s, run)[..FOURS / 4];
-            let steps = if in_halves { steps_of_halves(s, values, most_sum) } else { step(s, values) };
+            let steps =
+                if in_halves { steps_of_halves(s, values, most_sum) } else { step(s, values) };
             largest = s.max_int(largest, math::sizes(s, steps));
             // Every four lanes are alike, and wait where the bytes will go.
             out[self.index].fours[..4].copy_from_slice(&s.int_lanes(cast(steps))[..4]);
@@ -226,7 +228,8 @@ fn steps_of_halves<S: Simd>(s: S, values: &[S::F], most_sum: f32) -> S::F {
         most = larger(s, most, size(s, vector));
         (sizes, sums) = (s.add(sizes, size(s, vector)), s.add(sums, vector));
     }
-    let twice_one_sign = s.add(across(s, sizes, HALF, S::add), size(s, across(s, sums, HALF, S::add)));
+    let twice_one_sign =
+        s.add(across(s, sizes, HALF, S::add), size(s, across(s, sums, HALF, S::add)));
     let for_bytes = s.mul(across(s, most, HALF, larger), s.splat(1.0 / 127.0));
     larger(s, for_bytes, s.mul(twice_one_sign, s.splat(0.5 / most_sum)))
 }

@@ -50,10 +50,6 @@ impl Float {
             Self::F32 => bytes[..4].copy_from_slice(&value.to_le_bytes()),
         }
     }
-
-    fn holding_both(self, other: Self) -> Self {
-        if self == other { self } else { Self::F32 }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -75,23 +71,6 @@ impl Format {
             bits,
             group: if inputs.is_multiple_of(64) { 64 } else { BLOCK },
             scales: Float::Bf16,
-        }
-    }
-
-    /// The smallest format that holds the weights of both without loss.
-    pub fn holding_both(self, other: Self) -> Self {
-        match (self, other) {
-            (Self::Float(a), Self::Float(b)) => Self::Float(a.holding_both(b)),
-            (
-                Self::Affine { bits, group, scales },
-                Self::Affine { bits: b, group: g, scales: s },
-            ) => Self::Affine {
-                bits: bits.max(b),
-                group: group.min(g),
-                scales: scales.holding_both(s),
-            },
-            _ if self == other => self,
-            _ => Self::Float(Float::F32),
         }
     }
 
@@ -118,7 +97,7 @@ pub struct Layout {
 impl Layout {
     pub const INPUT_MULTIPLE: usize = BLOCK;
     /// Changes whenever the same weights would pack to other bytes.
-    pub const VERSION: u32 = 3;
+    pub const VERSION: u32 = 4;
 
     /// A multiple of 64.
     pub fn bytes(&self) -> usize {

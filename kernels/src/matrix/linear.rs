@@ -1,6 +1,6 @@
 //! The fused linear layer: norm, product, bias, then a gated activation or a residual.
 
-use std::ops::Range;
+use std::{mem, ops::Range};
 
 use super::{
     activations,
@@ -8,7 +8,7 @@ use super::{
     tile::{self, Prefetcher},
 };
 use crate::{
-    Cpu, Gating, Norm,
+    Cpu, Gating, Norm, Rows, Rowwise,
     pool::Disjoint,
     rowwise,
     simd::{LANES, Simd, dispatch, math, vectorized},
@@ -18,6 +18,8 @@ use crate::{
 pub struct Linear<'a> {
     pub layout: Layout,
     pub packed: &'a [u8],
+    /// For rows that are not all in one format: the plain matrices that `packed` holds, one after another.
+    pub bands: &'a [Layout],
     /// Applied to the input.
     pub norm: Option<Norm<'a>>,
     /// One for each source row.
@@ -31,7 +33,15 @@ pub struct Linear<'a> {
 impl<'a> Linear<'a> {
     /// The bare product, or SiLU's gate if the layout has one.
     pub fn new(layout: Layout, packed: &'a [u8]) -> Self {
-        Self { layout, packed, norm: None, bias: None, gating: Gating::Silu, residual: None }
+        Self {
+            layout,
+            packed,
+            bands: &[],
+            norm: None,
+            bias: None,
+            gating: Gating::Silu,
+            residual: None,
+        }
     }
 }
 
@@ -41,9 +51,50 @@ impl Cpu {
         self.linears(&[(*layer, x.len() / layer.layout.inputs)], x, out);
     }
 
-    /// Layers of one layout, each for so many rows of `x` in turn, as one job.
+    /// Layers of one shape, each for so many rows of `x` in turn: one job, if they share a format.
     pub(crate) fn linears(&mut self, layers: &[(Linear<'_>, usize)], x: &[f32], out: &mut [f32]) {
-        dispatch!(self.isa, s => self.linears_with(s, layers, x, out));
+        let layout = layers[0].0.layout;
+        if layers.iter().all(|(layer, _)| layer.layout == layout && layer.bands.is_empty()) {
+            return dispatch!(self.isa, s => self.linears_with(s, layers, x, out));
+        }
+        let mut start = 0;
+        for (layer, tokens) in layers {
+            let x = &x[start * layout.inputs..][..tokens * layout.inputs];
+            let out = &mut out[start * layout.outputs..][..tokens * layout.outputs];
+            if layer.bands.is_empty() {
+                self.linear(layer, x, out)
+            } else {
+                self.in_bands(layer, x, out)
+            }
+            start += tokens;
+        }
+    }
+
+    fn in_bands(&mut self, layer: &Linear<'_>, x: &[f32], out: &mut [f32]) {
+        let Layout { inputs, outputs, gated, .. } = layer.layout;
+        let (tokens, rows) = (x.len() / inputs, if gated { 2 * outputs } else { outputs });
+        if tokens == 0 {
+            return;
+        }
+        let mut buffers = mem::take(&mut self.bands);
+        let [of_band, of_all] = &mut buffers;
+        let of_all = of_all.reuse(tokens * rows);
+        let (mut byte, mut row) = (0, 0);
+        for &band in layer.bands {
+            let plain = Linear::new(band, &layer.packed[byte..][..band.bytes()]);
+            let bias = layer.bias.map(|bias| &bias[row..][..band.outputs]);
+            let products = of_band.reuse(tokens * band.outputs);
+            self.linear(&Linear { norm: layer.norm, bias, ..plain }, x, products);
+            for (all, own) in of_all.chunks_exact_mut(rows).zip(products.chunks_exact(band.outputs))
+            {
+                all[row..][..band.outputs].copy_from_slice(own);
+            }
+            (byte, row) = (byte + band.bytes(), row + band.outputs);
+        }
+        let columns = |first| Rows::whole(of_all, rows).columns(first, outputs);
+        let op = if gated { Rowwise::Gate(layer.gating, columns(0)) } else { Rowwise::Scale(1.0) };
+        self.rowwise(op, columns(rows - outputs), layer.residual, out);
+        self.bands = buffers;
     }
 
     fn linears_with<S: Simd>(

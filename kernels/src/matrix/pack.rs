@@ -3,34 +3,40 @@
 use super::{
     layout::{Float, Format, Layout, float_offset, header_offsets, word_offset},
     micro::Micro,
-    source::{Row, Source},
+    source::{Row, Source, Stored},
 };
 use crate::{Cpu, simd::LANES};
 
 impl Cpu {
     /// Packs the rows of `sources`, one after another, into `packed`, which must be zeroed.
-    /// Float rows are quantized if the layout is affine; nothing else changes a value.
+    /// Float rows are quantized if the layout is affine, and the others have to be in its format.
     pub fn pack(&mut self, layout: &Layout, sources: &[Source<'_>], packed: &mut [u8]) {
         assert_eq!(packed.len(), layout.bytes());
-        let isa = self.isa;
+        let (isa, format) = (self.isa, layout.format);
+        let fits = |source: &Source<'_>| {
+            matches!(source.stored, Stored::Float(_)) || source.format() == format
+        };
+        assert!(sources.iter().all(fits));
+        let importance: Vec<_> = sources.iter().map(|source| source.importance(format)).collect();
         self.pool.for_chunks(packed, layout.panel_bytes(), |index, panel| {
-            let mut row = Row::new(layout.inputs, layout.format);
+            let mut row = Row::new(layout.inputs, format);
             for lane in 0..LANES {
                 if let Some((source, at)) =
                     layout.row_at(index, lane).and_then(|at| locate(sources, at))
                 {
-                    source.read_row(isa, at, layout.format, &mut row);
-                    write_row(layout.format, &row, lane, panel);
+                    sources[source].read_row(isa, at, format, &importance[source], &mut row);
+                    write_row(format, &row, lane, panel);
                 }
             }
         });
     }
 }
 
-fn locate<'a, 'b>(sources: &'a [Source<'b>], mut row: usize) -> Option<(&'a Source<'b>, usize)> {
-    for source in sources {
+/// Which source has this row, and where.
+fn locate(sources: &[Source<'_>], mut row: usize) -> Option<(usize, usize)> {
+    for (index, source) in sources.iter().enumerate() {
         if row < source.rows {
-            return Some((source, row));
+            return Some((index, row));
         }
         row -= source.rows;
     }

@@ -24,7 +24,7 @@ impl Floats<'_> {
     }
 
     #[inline(always)]
-    fn read(self, first: usize, values: &mut [f32]) {
+    pub(super) fn read(self, first: usize, values: &mut [f32]) {
         let size = self.kind.size();
         let bytes = &self.bytes[first * size..][..values.len() * size];
         match self.kind {
@@ -138,50 +138,34 @@ impl<'a> Source<'a> {
         rows.collect::<Vec<_>>().concat().into()
     }
 
-    /// Floats may be read into any affine or float format, and the rest into one that holds them.
-    pub(super) fn read_row(&self, isa: Isa, index: usize, format: Format, row: &mut Row) {
-        dispatch!(isa, s => vectorized!(s, self.read_row_with(s, index, format, row)));
-    }
-
-    #[inline(always)]
-    fn read_row_with<S: Simd>(&self, s: S, index: usize, format: Format, row: &mut Row) {
+    /// `format` is its own, or for floats any affine or float one. `importance` is its own for that format.
+    pub(super) fn read_row(
+        &self,
+        isa: Isa,
+        index: usize,
+        format: Format,
+        importance: &[f32],
+        row: &mut Row,
+    ) {
         let first = index * self.step * self.inputs;
         match self.stored {
-            Stored::Float(floats) => {
+            Stored::Float(floats) => dispatch!(isa, s => vectorized!(s, {
                 floats.read(first, &mut row.values);
                 if let Format::Affine { bits, group, .. } = format {
-                    quantize::row(s, row, bits, group);
+                    quantize::row(s, row, bits, group, importance);
                 }
-            }
+            })),
             Stored::Affine { bits, group, codes, scales, biases } => {
                 row.read_codes(bits, codes, first);
-                let at = |floats: Floats<'_>, input: usize| {
-                    floats.kind.read(&floats.bytes[(first + input) / group * floats.kind.size()..])
-                };
-                if let Format::Affine { group, .. } = format {
-                    for i in 0..row.scales.len() {
-                        (row.scales[i], row.biases[i]) =
-                            (at(scales, i * group), at(biases, i * group));
-                    }
-                } else {
-                    for i in 0..self.inputs {
-                        row.values[i] = at(scales, i) * f32::from(row.codes[i]) + at(biases, i);
-                    }
-                }
+                scales.read(first / group, &mut row.scales);
+                biases.read(first / group, &mut row.biases);
             }
             Stored::Micro { micro, codes, scales, factor } => {
                 row.read_codes(micro.bits(), codes, first);
-                let scales = &scales[first / micro.group()..][..self.inputs / micro.group()];
+                let scales = &scales[first / micro.group()..][..row.scale_codes.len()];
+                row.scale_codes.copy_from_slice(scales);
                 // The kernels read NaN's codes as numbers, so the row's factor carries it.
                 row.factor = if micro.has_nan(&row.codes, scales) { f32::NAN } else { factor };
-                if format == Format::Micro(micro) {
-                    row.scale_codes.copy_from_slice(scales);
-                } else {
-                    for i in 0..self.inputs {
-                        let scale = row.factor * micro.scale(scales[i / micro.group()]);
-                        row.values[i] = scale * micro.value(row.codes[i]);
-                    }
-                }
             }
         }
     }

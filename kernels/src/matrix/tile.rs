@@ -41,11 +41,18 @@ impl Prefetcher {
     /// A tile of more than two tokens is bound by its instructions, so it fetches in bursts, which take the
     /// fewest. `bytes` are about to be read.
     #[inline(always)]
-    fn burst<S: Simd, const P: usize, const T: usize>(&mut self, s: S, panels: [&[u8]; P], bytes: usize) {
+    fn burst<S: Simd, const P: usize, const T: usize>(
+        &mut self,
+        s: S,
+        panels: [&[u8]; P],
+        bytes: usize,
+    ) {
         if T > 2 {
             let end = self.offset + bytes * self.pace / VECTOR_BYTES;
             while self.offset < end {
-                panels.iter().for_each(|panel| s.prefetch(panel.as_ptr().wrapping_add(self.offset)));
+                panels
+                    .iter()
+                    .for_each(|panel| s.prefetch(panel.as_ptr().wrapping_add(self.offset)));
                 self.offset += VECTOR_BYTES;
             }
             self.offset = end;
@@ -158,7 +165,8 @@ fn floats<S: Simd, const P: usize, const T: usize>(
 ) -> [Sums<S, T>; P] {
     let pair_bytes = 2 * LANES * float.size();
     let mut sums = [[s.zero(); T]; P];
-    let (pairs, eight_bytes) = (&x.as_chunks::<T>().0[..panels[0].len() / pair_bytes], 8 * pair_bytes);
+    let (pairs, eight_bytes) =
+        (&x.as_chunks::<T>().0[..panels[0].len() / pair_bytes], 8 * pair_bytes);
     for (eight, x) in pairs.as_chunks::<8>().0.iter().enumerate() {
         ahead.burst::<S, P, T>(s, panels, eight_bytes);
         let mut packed = panels;
@@ -253,7 +261,8 @@ fn integers<S: Simd, const CODES: u8, const FOURS: usize, const P: usize, const 
     assert!(panels.iter().all(|panel| panel.len() == panels[0].len()));
     for x in x {
         // SAFETY: `x` has a run for each of those in the panels' whole groups.
-        let bytes = |p: usize, at: usize, len: usize| unsafe { panels[p].get_unchecked(at..at + len) };
+        let bytes =
+            |p: usize, at: usize, len: usize| unsafe { panels[p].get_unchecked(at..at + len) };
         if CODES == TABLE || left == 0 {
             (header, at, left) = (at, at + groups.header, runs);
             for p in 0..P {

@@ -1,7 +1,7 @@
 //! Each stored format, from random bytes, against its definition.
 
 use bytemuck::cast_slice;
-use kernels::{Cpu, Float, Floats, Format, Layout, Linear, Micro, Source, Stored};
+use kernels::{Cpu, Float, Floats, Layout, Linear, Micro, Source, Stored};
 
 use crate::{cpus, relative_error, values};
 
@@ -97,15 +97,20 @@ impl Matrix {
     }
 }
 
-fn pack(cpu: &mut Cpu, source: Source<'_>, format: Format) -> (Layout, Vec<u8>) {
-    let layout = Layout { format, inputs: source.inputs, outputs: source.rows, gated: false };
+fn pack(cpu: &mut Cpu, source: Source<'_>) -> (Layout, Vec<u8>) {
+    let layout = Layout {
+        format: source.format(),
+        inputs: source.inputs,
+        outputs: source.rows,
+        gated: false,
+    };
     let mut packed = vec![0; layout.bytes()];
     cpu.pack(&layout, &[source], &mut packed);
     (layout, packed)
 }
 
 fn product(cpu: &mut Cpu, matrix: &Matrix, x: &[f32]) -> Vec<f32> {
-    let (layout, packed) = pack(cpu, matrix.source(1), matrix.source(1).format());
+    let (layout, packed) = pack(cpu, matrix.source(1));
     let mut out = vec![f32::NAN; x.len() / matrix.inputs * ROWS];
     cpu.linear(&Linear::new(layout, &packed), x, &mut out);
     out
@@ -116,13 +121,11 @@ fn packing_loses_nothing() {
     for (isa, mut cpu) in cpus(2) {
         for matrix in kinds().map(Matrix::random) {
             let source = matrix.source(2);
-            for format in [source.format(), Format::Float(Float::F32)] {
-                let (layout, packed) = pack(&mut cpu, source, format);
-                let mut got = vec![0.0; matrix.inputs];
-                for row in 0..source.rows {
-                    layout.unpack_row(&packed, row, &mut got);
-                    assert_eq!(got, matrix.row(2 * row), "{isa} {:?} as {format:?}", matrix.kind);
-                }
+            let (layout, packed) = pack(&mut cpu, source);
+            let mut got = vec![0.0; matrix.inputs];
+            for row in 0..source.rows {
+                layout.unpack_row(&packed, row, &mut got);
+                assert_eq!(got, matrix.row(2 * row), "{isa} {:?}", matrix.kind);
             }
         }
     }

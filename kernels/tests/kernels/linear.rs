@@ -82,8 +82,10 @@ fn packing_keeps_each_weight_within_half_a_step() {
             let slack = match format {
                 Format::Float(Float::F32) => 0.0,
                 Format::Float(_) | Format::Micro(_) => 1.0 / 512.0,
+                // A search may cut off a little more at the ends.
+                Format::Affine { bits: 4, .. } => 1.5 / 15.0,
                 // The second term is for the rounding of the scale to bfloat16.
-                Format::Affine { bits, .. } => 1.0 / ((1 << bits) - 1) as f32 + 1.0 / 256.0,
+                Format::Affine { .. } => 1.0 / 255.0 + 1.0 / 256.0,
             };
             let got = round_trip(&mut cpu, format, float_source(&weights));
             assert!(
@@ -95,17 +97,82 @@ fn packing_keeps_each_weight_within_half_a_step() {
 }
 
 #[test]
-fn quantized_weights_keep_their_values_in_any_wider_format() {
+fn quantizing_for_mlx_gives_the_values_that_packing_does() {
     let weights = values(2, 20 * INPUTS);
-    for (isa, mut cpu) in cpus(1) {
+    for (isa, mut cpu) in cpus(2) {
         for bits in [4, 8] {
-            let own = Format::quantized(bits, INPUTS);
-            let want = round_trip(&mut cpu, own, float_source(&weights));
+            let format = Format::quantized(bits, INPUTS);
+            let want = round_trip(&mut cpu, format, float_source(&weights));
             let quantized = cpu.quantize(&float_source(&weights), bits);
-            for other in formats() {
-                let got = round_trip(&mut cpu, own.holding_both(other), quantized.source());
-                assert_eq!(got, want, "{isa}, {bits} bits beside {other:?}");
-            }
+            assert_eq!(
+                round_trip(&mut cpu, format, quantized.source()),
+                want,
+                "{isa}, {bits} bits"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_search_beats_even_steps_from_least_to_greatest() {
+    let bell = |three: &[f32]| three.iter().sum();
+    let mut weights: Vec<f32> = values(8, 3 * 100 * INPUTS).chunks(3).map(bell).collect();
+    // Groups with one value, and with two.
+    weights[..64].fill(0.5);
+    weights[64..127].fill(0.0);
+    let even = |group: &[f32]| {
+        let least = group.iter().copied().fold(f32::MAX, f32::min);
+        let step = (group.iter().copied().fold(f32::MIN, f32::max) - least).max(1e-9) / 15.0;
+        group
+            .iter()
+            .map(|value| least + ((value - least) / step).round() * step)
+            .collect::<Vec<_>>()
+    };
+    let even: Vec<f32> = weights.chunks(64).flat_map(even).collect();
+    for (isa, mut cpu) in cpus(2) {
+        let got = round_trip(&mut cpu, Format::quantized(4, INPUTS), float_source(&weights));
+        assert!(relative_error(&got, &weights) < 0.97 * relative_error(&even, &weights), "{isa}");
+        assert!(relative_error(&got[..128], &weights[..128]) < 0.005, "{isa}");
+    }
+}
+
+#[test]
+fn a_column_that_stands_out_is_kept_more_exactly() {
+    let mut weights = values(9, 100 * INPUTS);
+    weights.iter_mut().step_by(INPUTS).for_each(|weight| *weight *= 0.1);
+    for (isa, mut cpu) in cpus(2) {
+        let got = round_trip(&mut cpu, Format::quantized(4, INPUTS), float_source(&weights));
+        let error = |column: usize| -> f32 {
+            (column..got.len()).step_by(INPUTS).map(|at| (got[at] - weights[at]).abs()).sum()
+        };
+        assert!(error(0) < error(1) / 2.0, "{isa}");
+    }
+}
+
+#[test]
+fn bands_in_any_formats_make_one_layer() {
+    const ROWS: usize = 3 * 24;
+    let (weights, x, gain) = (values(1, ROWS * INPUTS), values(2, 5 * INPUTS), values(3, INPUTS));
+    let (bias, residual) = (values(4, ROWS), values(5, 5 * ROWS));
+    let formats =
+        [Format::quantized(4, INPUTS), Format::Float(Float::F16), Format::quantized(8, INPUTS)];
+    let bands = formats.map(|format| Layout { format, inputs: INPUTS, outputs: 24, gated: false });
+    for (isa, mut cpu) in cpus(2) {
+        let (mut packed, mut kept) = (Vec::new(), Vec::new());
+        for (band, rows) in bands.iter().zip(weights.chunks(24 * INPUTS)) {
+            packed.extend(pack(&mut cpu, band, &[float_source(rows)]));
+            kept.extend(round_trip(&mut cpu, band.format, float_source(rows)));
+        }
+        for (outputs, gated) in [(ROWS, false), (ROWS / 2, true)] {
+            let layer = Linear {
+                bands: &bands,
+                norm: Some(Norm { weight: &gain, eps: 0.1 }),
+                bias: Some(&bias),
+                residual: Some(&residual),
+                ..Linear::new(Layout { outputs, gated, ..bands[0] }, &packed)
+            };
+            let error = relative_error(&run(&mut cpu, &layer, &x), &slow(&layer, &kept, &x));
+            assert!(error < 0.015, "{isa}, gated {gated}: {error}");
         }
     }
 }
@@ -126,6 +193,7 @@ fn a_fused_layer_matches_the_slow_one_and_each_token_its_own_run() {
                 let (first, second) = weights.split_at(rows / 2 * INPUTS);
                 let layer = Linear {
                     layout,
+                    bands: &[],
                     packed: &pack(&mut cpu, &layout, &[float_source(first), float_source(second)]),
                     norm: fused.then_some(Norm { weight: &gain, eps: 0.1 }),
                     bias: fused.then_some(&bias),
@@ -133,7 +201,9 @@ fn a_fused_layer_matches_the_slow_one_and_each_token_its_own_run() {
                     residual: fused.then_some(&residual),
                 };
                 let got = run(&mut cpu, &layer, &x);
-                let want = slow(&layer, &round_trip(&mut cpu, format, float_source(&weights)), &x);
+                let kept =
+                    [first, second].map(|rows| round_trip(&mut cpu, format, float_source(rows)));
+                let want = slow(&layer, &kept.concat(), &x);
                 let rounds_inputs = matches!(format, Format::Affine { .. })
                     || (isa == "avx512-bf16" && format == Format::Float(Float::Bf16));
                 let error = relative_error(&got, &want);

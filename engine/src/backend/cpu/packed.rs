@@ -28,6 +28,7 @@ pub struct PackedWeights {
 
 struct Placed {
     layout: Layout,
+    bands: Vec<Layout>,
     place: Range<usize>,
     bias: Option<Vec<f32>>,
 }
@@ -44,10 +45,11 @@ impl PackedWeights {
         let mut fingerprint = DefaultHasher::new();
         (Layout::VERSION, &blueprint.checkpoint).hash(&mut fingerprint);
         for matrix in &blueprint.matrices {
-            let place = bytes..bytes + matrix.layout.bytes();
+            let place = bytes..bytes + matrix.packed_bytes();
             bytes = place.end;
-            matrix.layout.hash(&mut fingerprint);
-            matrices.push(Placed { layout: matrix.layout, place, bias: matrix.bias.clone() });
+            matrix.packed_layouts().hash(&mut fingerprint);
+            let (bands, bias) = (matrix.bands.clone(), matrix.bias.clone());
+            matrices.push(Placed { layout: matrix.layout, bands, place, bias });
         }
         let fingerprint = fingerprint.finish();
         let entry =
@@ -77,7 +79,13 @@ impl PackedWeights {
         for (matrix, Placed { place, .. }) in blueprint.matrices.iter().zip(&matrices) {
             watcher.progress(place.start as f32 / bytes as f32)?;
             let sources: Vec<_> = matrix.parts.iter().map(Weight::source).collect();
-            cpu.pack(&matrix.layout, &sources, &mut memory[place.clone()]);
+            let alike =
+                sources.chunk_by(|a, b| matrix.bands.is_empty() || a.format() == b.format());
+            let mut start = place.start;
+            for (layout, sources) in matrix.packed_layouts().iter().zip(alike) {
+                cpu.pack(layout, sources, &mut memory[start..][..layout.bytes()]);
+                start += layout.bytes();
+            }
             matrix.parts.iter().for_each(Weight::release);
         }
         if let Some(Err(error)) = entry.map(|entry| entry.store(&memory[..bytes])) {
@@ -91,7 +99,7 @@ impl PackedWeights {
     }
 
     pub fn linear(&self, matrix: usize) -> Linear<'_> {
-        let Placed { layout, place, bias } = &self.matrices[matrix];
-        Linear { bias: bias.as_deref(), ..Linear::new(*layout, &self.memory[place.clone()]) }
+        let Placed { layout, bands, place, bias } = &self.matrices[matrix];
+        Linear { bands, bias: bias.as_deref(), ..Linear::new(*layout, &self.memory[place.clone()]) }
     }
 }
