@@ -37,6 +37,8 @@ pub(crate) struct Revision {
     pub commit: String,
     #[serde(default)]
     pub id: String,
+    #[serde(default)]
+    pub tags: Vec<String>,
 }
 
 #[derive(Deserialize)]

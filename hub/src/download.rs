@@ -12,8 +12,8 @@ use crate::{
     cache::{Cached, WHOLE_REPO, length, open_to_append, remove_if_present},
     client::{Client, RemoteFile},
     hash::{Hasher, is_hex},
-    listing::{SUGGESTED_DRAFT, SUGGESTED_DRAFT_BYTES},
     progress::Meter,
+    suggestions,
 };
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -45,9 +45,8 @@ impl Hub {
     ) -> Result<PathBuf, HubError> {
         let draft = self.missing_draft(repo, setting);
         let mut meter = Meter::new(cancel, &mut progress);
-        if draft.as_ref().is_some_and(|draft| draft.id() == SUGGESTED_DRAFT) {
-            meter.expected_next = SUGGESTED_DRAFT_BYTES;
-        }
+        let known = draft.as_ref().and_then(|draft| suggestions::draft_named(&draft.id()));
+        meter.expected_next = known.map_or(0, |draft| draft.bytes);
         let folder = self.download_logged(repo, &mut meter)?;
         meter.expected_next = 0;
         match draft.map(|draft| self.download_logged(&draft, &mut meter)) {
@@ -77,7 +76,8 @@ impl Hub {
         meter: &mut Meter<'_>,
     ) -> Result<PathBuf, HubError> {
         let mut job = self.connect(repo, meter)?;
-        let (support, weights) = choose_files(&job.client, repo, &job.commit)?;
+        let (support, weights) = choose_files(&job.client, repo, &job.commit)
+            .map_err(|refusal| self.with_nearest(refusal, repo, &job.tags))?;
         let weights = if with_weights { weights } else { Vec::new() };
         let _lock = job.prepare(support.iter().chain(&weights), &self.cache)?;
         let snapshot = job.cached.snapshot(&job.commit);
@@ -128,12 +128,22 @@ impl Hub {
         let revision = client.revision()?;
         let spelled = revision.id.parse().ok().and_then(|id| repo.spelled_as(&id));
         let cached = self.cached(spelled.as_ref().unwrap_or(repo));
-        Ok(Download { client, cached, commit: revision.commit, meter })
+        Ok(Download { client, cached, commit: revision.commit, tags: revision.tags, meter })
+    }
+}
+
+/// Refuses a download that the disk of `folder` cannot hold.
+pub fn check_disk_space(folder: &Path, needed: u64) -> Result<(), HubError> {
+    match fs4::available_space(folder).map_err(HubError::at(folder))? {
+        free if free < needed => {
+            Err(HubError::DiskSpace { needed, free, folder: folder.to_owned() })
+        }
+        _ => Ok(()),
     }
 }
 
 /// The small files and the weights. A model that we cannot run is refused before anything is written.
-fn choose_files(
+pub(crate) fn choose_files(
     client: &Client,
     repo: &RepoId,
     commit: &str,
@@ -170,6 +180,7 @@ struct Download<'a, 'listener> {
     client: Client,
     cached: Cached,
     commit: String,
+    tags: Vec<String>,
     meter: &'a mut Meter<'listener>,
 }
 
@@ -189,10 +200,7 @@ impl Download<'_, '_> {
         self.meter.total = files.clone().map(|file| file.size).fold(others, u64::saturating_add);
         let lock = self.lock(WHOLE_REPO)?;
         let needed = files.map(|file| self.bytes_missing(file)).fold(0, u64::saturating_add);
-        let free = fs4::available_space(cache).map_err(HubError::at(cache))?;
-        if needed > free {
-            return Err(HubError::DiskSpace { needed, free, folder: cache.to_owned() });
-        }
+        check_disk_space(cache, needed)?;
         Ok(lock)
     }
 

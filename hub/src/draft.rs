@@ -9,7 +9,8 @@ use protocol::Draft;
 
 use crate::{
     Hub, HubError, Located, RepoId,
-    listing::{SUGGESTED_DRAFT, has_suggested_draft, read_whole},
+    listing::{Shape, read_whole},
+    suggestions,
 };
 
 /// How many times its draft's parameters a model needs for the guesses to be worth their time.
@@ -59,9 +60,10 @@ impl Hub {
     fn smallest_suitable(&self, model: &Path) -> Option<PathBuf> {
         let own = ModelConfig::read(model).ok()?;
         let candidates = self.list().into_iter().filter_map(|listed| {
-            let config = listed.config.ok().filter(|config| config.vocabulary == own.vocabulary)?;
+            let Ok(Shape::Config(config)) = listed.shape else { return None };
+            let folder = listed.folder.filter(|_| config.vocabulary == own.vocabulary)?;
             // A base model is as small as its chat model, and guesses worse.
-            Some((config.parameters(), listed.name != SUGGESTED_DRAFT, listed.folder?))
+            Some((config.parameters(), suggestions::draft_named(&listed.name).is_none(), folder))
         });
         let most = own.parameters() / LEAST_RATIO;
         let mut small: Vec<_> = candidates.filter(|(parameters, ..)| *parameters <= most).collect();
@@ -75,7 +77,7 @@ impl Hub {
     pub(crate) fn missing_draft(&self, repo: &RepoId, setting: &str) -> Option<RepoId> {
         let name = match Choice::of(setting) {
             Choice::None => None,
-            Choice::Auto => has_suggested_draft(repo).then_some(SUGGESTED_DRAFT),
+            Choice::Auto => suggestions::draft_for(repo).map(|draft| draft.id),
             Choice::Named(name) => Some(name),
         };
         match self.resolve(name?) {

@@ -55,6 +55,8 @@ pub enum HubError {
     DraftVocabulary(String),
     #[error("the draft model cannot be used: {0}")]
     Draft(Box<Self>),
+    #[error("{cause}")]
+    OtherForm { cause: ModelError, nearest: RepoId },
     #[error(transparent)]
     Model(#[from] ModelError),
 }
@@ -105,6 +107,9 @@ impl HubError {
             }
             Self::DraftVocabulary(_) | Self::Draft(_) => {
                 "Set `draft` to auto, to none, or to a small model of the same family."
+            }
+            Self::OtherForm { nearest, .. } => {
+                return format!("The same model runs in another form: choose {nearest}.");
             }
             Self::Model(error) => return error.advice(),
         }

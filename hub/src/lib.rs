@@ -13,15 +13,18 @@ mod error;
 mod fetch;
 mod hash;
 mod listing;
+mod nearest;
 mod progress;
 mod repo;
 mod resolve;
 mod settings;
+mod suggestions;
 
 use std::path::PathBuf;
 
 pub use cache::Removal;
 pub use client::system_trust;
+pub use download::check_disk_space;
 pub use error::HubError;
 pub use listing::{Listed, Outlook, Source};
 pub use progress::{Cancel, Progress, Stage};

@@ -1,4 +1,4 @@
-//! The models on disk, and those that we suggest.
+//! The models on disk, and whether each would run.
 
 use std::{
     collections::HashSet,
@@ -6,53 +6,18 @@ use std::{
 };
 
 use prompt::{CONFIG, DoesNotFit, ModelConfig, ModelError};
-use serde_json::json;
 
 use crate::{
-    Hub, RepoId,
+    Hub,
     cache::{Cached, children, is_whole, length, own_bytes},
     repo::MAIN,
+    suggestions::Suggestion,
 };
 
 /// Under the home folder; the second is where older versions keep theirs.
 const LM_STUDIO: [&str; 2] = [".lmstudio/models", ".cache/lm-studio/models"];
 /// A model is a folder itself, or `name` or `owner/name` in it.
 const SEARCH_DEPTH: usize = 2;
-
-pub(crate) const SUGGESTED_DRAFT: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
-pub(crate) const SUGGESTED_DRAFT_BYTES: u64 = 271_170_520;
-
-/// SmolLM2 models, the best first.
-const SUGGESTIONS: [Suggestion; 2] = [
-    Suggestion {
-        id: "HuggingFaceTB/SmolLM2-1.7B-Instruct",
-        note: "recommended",
-        bytes: 3_424_887_967,
-        shape: [2048, 8192, 24, 32, 32],
-        has_draft: true,
-    },
-    Suggestion {
-        id: "HuggingFaceTB/SmolLM2-360M-Instruct",
-        note: "for a quick try",
-        bytes: 725_784_865,
-        shape: [960, 2560, 32, 15, 5],
-        has_draft: false,
-    },
-];
-
-struct Suggestion {
-    id: &'static str,
-    note: &'static str,
-    bytes: u64,
-    /// Hidden and intermediate size, layers, heads and KV heads: enough to say whether it fits.
-    shape: [usize; 5],
-    /// Whether it comes with [`SUGGESTED_DRAFT`].
-    has_draft: bool,
-}
-
-pub(crate) fn has_suggested_draft(repo: &RepoId) -> bool {
-    SUGGESTIONS.iter().any(|one| one.has_draft && one.id.eq_ignore_ascii_case(&repo.id()))
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -73,7 +38,13 @@ pub struct Listed {
     pub bytes: u64,
     /// Why it is suggested; empty for the others.
     pub note: &'static str,
-    pub(crate) config: Result<ModelConfig, Outlook>,
+    pub(crate) shape: Result<Shape, Outlook>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Shape {
+    Config(ModelConfig),
+    Suggested(&'static Suggestion),
 }
 
 /// What would happen if a model were loaded now.
@@ -94,11 +65,19 @@ impl Listed {
     /// `bits` and `context` are the user's settings for this model, and `available` is memory.
     pub fn outlook(&self, bits: Option<u8>, context: Option<usize>, available: u64) -> Outlook {
         let outlook = || {
-            let config = self.config.as_ref().map_err(Outlook::clone)?;
-            let bits = config.run_bits(bits).map_err(unusable)?;
-            let context =
-                prompt::fit(config, bits, context, available).map_err(Outlook::TooLarge)?;
-            Ok(Outlook::Fits { bits, context })
+            let shape = self.shape.as_ref().map_err(Outlook::clone)?;
+            let (bits, context) = match shape {
+                Shape::Config(config) => {
+                    let bits = config.run_bits(bits).map_err(unusable)?;
+                    (bits, prompt::fit(config, bits, context, available))
+                }
+                Shape::Suggested(model) => {
+                    let (bits, sizes) =
+                        (model.run_bits(bits).map_err(unusable)?, |bits| model.footprint(bits));
+                    (bits, prompt::fit_sizes(sizes, model.max_positions, bits, context, available))
+                }
+            };
+            Ok(Outlook::Fits { bits, context: context.map_err(Outlook::TooLarge)? })
         };
         outlook().unwrap_or_else(|other| other)
     }
@@ -141,20 +120,11 @@ impl Hub {
             // The short name resolves to the first model that has it.
             let is_first = names.insert(name.to_lowercase());
             let name = if is_first { name } else { folder.display().to_string() };
-            let config = read_whole(&folder).map_err(unusable);
+            let shape = read_whole(&folder).map(Shape::Config).map_err(unusable);
             let bytes = folder_bytes(&folder);
-            models.push(Listed { name, source, folder: Some(folder), bytes, note: "", config });
+            models.push(Listed { name, source, folder: Some(folder), bytes, note: "", shape });
         }
         models
-    }
-
-    /// The models that we suggest and that are not on disk yet, the best first.
-    pub fn suggested(&self) -> Vec<Listed> {
-        let is_on_disk =
-            |id: &str| id.parse().is_ok_and(|repo| self.cached(&repo).whole_snapshot().is_some());
-        let draft_bytes = if is_on_disk(SUGGESTED_DRAFT) { 0 } else { SUGGESTED_DRAFT_BYTES };
-        let missing = SUGGESTIONS.iter().filter(|one| !is_on_disk(one.id));
-        missing.map(|one| one.listed(draft_bytes)).collect()
     }
 
     pub(crate) fn outside_cache(&self) -> Vec<Found> {
@@ -175,31 +145,13 @@ impl Hub {
     }
 }
 
-impl Suggestion {
-    fn listed(&self, draft_bytes: u64) -> Listed {
-        let [hidden, intermediate, layers, heads, kv_heads] = self.shape;
-        let config = json!({
-            "model_type": "llama", "hidden_size": hidden, "intermediate_size": intermediate,
-            "num_hidden_layers": layers, "num_attention_heads": heads,
-            "num_key_value_heads": kv_heads, "vocab_size": 49_152,
-            "max_position_embeddings": 8192, "tie_word_embeddings": true,
-        });
-        Listed {
-            name: self.id.to_owned(),
-            source: Source::Suggested,
-            folder: None,
-            bytes: self.bytes + if self.has_draft { draft_bytes } else { 0 },
-            note: self.note,
-            config: ModelConfig::parse(&config.to_string(), Path::new(self.id)).map_err(unusable),
-        }
-    }
-}
-
 fn list_cached(cached: &Cached) -> Listed {
     let snapshots = cached.snapshots();
     let whole = snapshots.iter().find(|snapshot| is_whole(snapshot));
-    let (bytes, config) = match whole {
-        Some(folder) => (folder_bytes(folder), ModelConfig::read(folder).map_err(unusable)),
+    let (bytes, shape) = match whole {
+        Some(folder) => {
+            (folder_bytes(folder), ModelConfig::read(folder).map(Shape::Config).map_err(unusable))
+        }
         None => {
             let begun = snapshots.iter().find(|snapshot| !children(snapshot).is_empty());
             let outlook = match begun.map(|snapshot| read_whole(snapshot)) {
@@ -214,7 +166,7 @@ fn list_cached(cached: &Cached) -> Listed {
         }
     };
     let name = cached.repo.to_string();
-    Listed { name, source: Source::Cache, folder: whole.cloned(), bytes, note: "", config }
+    Listed { name, source: Source::Cache, folder: whole.cloned(), bytes, note: "", shape }
 }
 
 pub(crate) fn read_whole(folder: &Path) -> Result<ModelConfig, ModelError> {

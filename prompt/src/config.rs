@@ -53,14 +53,18 @@ impl ModelConfig {
         weights.fold(0, u64::saturating_add)
     }
 
-    /// The precision to run at: a quantized checkpoint as stored, a float one at 8 bits unless asked.
     pub fn run_bits(&self, requested: Option<u8>) -> Result<u8, ModelError> {
-        match (self.quantization.as_ref().map(Quantization::bits), requested) {
-            (stored, None) => Ok(stored.unwrap_or(8)),
-            (Some(stored), Some(requested)) if stored == requested => Ok(stored),
-            (Some(stored), Some(requested)) => Err(ModelError::StoredBits { stored, requested }),
-            (None, Some(bits @ (4 | 8 | 16))) => Ok(bits),
-            (None, Some(bits)) => Err(ModelError::UnknownBits(bits)),
-        }
+        run_bits(self.quantization.as_ref().map(Quantization::bits), requested)
+    }
+}
+
+/// The precision to run at: a quantized checkpoint as stored, a float one at 8 bits unless asked.
+pub fn run_bits(stored: Option<u8>, requested: Option<u8>) -> Result<u8, ModelError> {
+    match (stored, requested) {
+        (stored, None) => Ok(stored.unwrap_or(8)),
+        (Some(stored), Some(requested)) if stored == requested => Ok(stored),
+        (Some(stored), Some(requested)) => Err(ModelError::StoredBits { stored, requested }),
+        (None, Some(bits @ (4 | 8 | 16))) => Ok(bits),
+        (None, Some(bits)) => Err(ModelError::UnknownBits(bits)),
     }
 }

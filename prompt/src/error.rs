@@ -6,6 +6,8 @@ use std::{
 
 use protocol::{Failure, FailureKind};
 
+use crate::FAMILIES;
+
 /// Why a model folder cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum ModelError {
@@ -39,6 +41,11 @@ impl ModelError {
         }
     }
 
+    /// Whether the model would be refused in any other format too.
+    pub fn is_architecture(&self) -> bool {
+        matches!(self, Self::Unsupported { what, .. } if what.ends_with("architecture"))
+    }
+
     /// What to do about it.
     pub fn advice(&self) -> String {
         match self {
@@ -46,8 +53,13 @@ impl ModelError {
                 "Repair the model with `mlxchat pull REPO`, or copy its folder again."
             }
             Self::Unreadable { .. } => "Check the path and its permissions.",
+            Self::Unsupported { .. } if self.is_architecture() => {
+                let families: Vec<_> =
+                    FAMILIES.iter().map(|family| family.model_types[0]).collect();
+                return format!("Choose a chat model of one of these: {}.", families.join(", "));
+            }
             Self::Unsupported { .. } => {
-                "Choose a Llama-family model in safetensors: unquantized, or MLX 4-bit or 8-bit."
+                "Choose the safetensors of the model's makers, or a conversion from mlx-community."
             }
             Self::StoredBits { .. } => "Leave bits unset, or choose an unquantized checkpoint.",
             Self::UnknownBits(_) => "Set bits to 4, 8 or 16.",

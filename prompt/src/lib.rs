@@ -24,7 +24,7 @@ mod tokenizer_file;
 mod vocabulary;
 mod weights;
 
-pub use config::ModelConfig;
+pub use config::{ModelConfig, run_bits};
 pub use error::{ModelError, PromptError};
 pub use files::{CONFIG, SUPPORT_FILES, TOKENIZER, WEIGHT_INDEX};
 pub use footprint::{Footprint, KEPT_STEPS, KEPT_TURNS, RING_SLACK};

@@ -51,7 +51,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let mut suggested = hub.suggested();
     suggested.retain(|model| rows.iter().all(|row| row.name != model.name));
-    rows.extend(suggested.iter().map(to_row));
+    let mut offers: Vec<_> = suggested.iter().map(to_row).collect();
+    offers.sort_by_key(|row| row.status != FITS);
+    rows.extend(offers);
     output::print(&table(&rows))?;
     if !suggested.is_empty() {
         output::note("`mlxchat pull NAME` downloads a suggested model, or any other.");
@@ -62,14 +64,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+const FITS: &str = "fits";
 const UNUSABLE: &str = "unusable";
 
 impl Row {
     fn new(model: &Listed, outlook: Outlook) -> Self {
         let (bits, context, status, detail) = match outlook {
-            Outlook::Fits { bits, context } => {
-                (Some(bits), Some(context), "fits", model.note.into())
-            }
+            Outlook::Fits { bits, context } => (Some(bits), Some(context), FITS, model.note.into()),
             Outlook::TooLarge(refusal) => {
                 let detail = format!("needs {}. {}", size(refusal.needed), refusal.advice());
                 (Some(refusal.bits), None, "too large", detail)

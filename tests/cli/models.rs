@@ -53,7 +53,8 @@ fn a_model_is_pulled_listed_used_offline_and_removed() {
     let (home, hub) = (Home::new(), MockHub::start());
     let command = |arguments: &[&str]| mlxchat(&home, &hub, arguments);
     let run = |arguments: &[&str]| Ran::of(&mut command(arguments));
-    assert!(run(&["models"]).ok().contains("SmolLM2-1.7B-Instruct    3.7 GB"));
+    let suggested = |line: &str| line.contains("SmolLM2-1.7B-Instruct") && line.contains(" 3.7 GB");
+    assert!(run(&["models"]).ok().lines().any(suggested));
     assert_pulls(&mut command(&["pull", MODEL]));
     hub.state().requests.clear();
 
@@ -96,7 +97,8 @@ fn models_elsewhere_are_listed_with_their_settings_and_never_removed() {
     assert_eq!([&listed["bits"], &listed["context"]], [4, 1000]);
     run(&["models"]).says(0, &["1 more on disk cannot run"]);
     let all = run(&["models", "--all"]).ok();
-    assert!(all.contains("GGUF") && !all.contains('\x1b') && all.lines().count() == 5, "{all}");
+    let on_disk = all.lines().skip(1).filter(|line| !line.contains("suggested")).count();
+    assert!(all.contains("GGUF") && !all.contains('\x1b') && on_disk == 2, "{all}");
 
     run(&["rm", "--yes", MODEL]).says(1, &["not in the Hugging Face cache"]);
     run(&["rm", "--yes", folder.to_str().unwrap()]).says(2, &["not a hub id"]);

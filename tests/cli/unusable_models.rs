@@ -50,7 +50,7 @@ fn truncated_weights() {
 fn an_unsupported_family() {
     let home = Home::new();
     fs::write(model_without(&home, "config.json"), r#"{"model_type": "mamba"}"#).unwrap();
-    ask(&home).says(1, &["mamba", "not supported", "Llama-family"]);
+    ask(&home).says(1, &["mamba", "not supported", "llama, mistral"]);
 }
 
 #[test]

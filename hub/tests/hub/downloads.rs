@@ -253,6 +253,35 @@ fn a_model_that_cannot_run_is_refused_before_its_weights() {
 }
 
 #[test]
+fn a_refusal_names_a_form_of_the_model_that_runs() {
+    let mut config: serde_json::Value =
+        serde_json::from_slice(&model_files()["config.json"]).unwrap();
+    config["quantization_config"] = serde_json::json!({"quant_method": "awq", "bits": 4});
+    for (other, advice) in [
+        ("mlx-community/Tiny-Chat-4bit", "choose mlx-community/Tiny-Chat-4bit"),
+        ("maker/Original", "choose maker/Original"),
+        ("maker/Unrelated", "a conversion from mlx-community"),
+    ] {
+        let (user, asked) = (User::new(), "acme/Tiny-Chat-AWQ");
+        let mut state = user.mock.state();
+        (state.id, state.second_id) = (asked.to_owned(), Some(other.to_owned()));
+        state.tags = vec!["base_model:quantized:maker/Original".to_owned()];
+        state.own_files.insert("config.json".to_owned(), config.to_string().into());
+        drop(state);
+        let refusal = user
+            .hub(&[])
+            .download(&asked.parse().unwrap(), &Cancel::default(), |_| ())
+            .unwrap_err();
+        assert!(
+            refusal.to_string().contains("`awq`") && refusal.advice().contains(advice),
+            "{}",
+            refusal.advice()
+        );
+        assert!(user.mock.weight_requests().is_empty() && !user.path(".cache").exists());
+    }
+}
+
+#[test]
 fn names_from_the_hub_never_become_paths_outside_the_cache() {
     let outside = "../../../../../out.safetensors";
     for place in ["commit", "hash", "index"] {

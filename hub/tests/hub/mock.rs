@@ -26,6 +26,9 @@ pub struct State {
     pub id: String,
     /// Another model with the same files.
     pub second_id: Option<String>,
+    /// Files that only the first model has, in place of any of the same name.
+    pub own_files: BTreeMap<String, Vec<u8>>,
+    pub tags: Vec<String>,
     pub commit: String,
     pub files: BTreeMap<String, Vec<u8>>,
     /// Set for a gated model.
@@ -174,7 +177,7 @@ impl State {
         let may_read = self.token.as_ref().is_none_or(|t| given == Some(&format!("Bearer {t}")));
         match path.split('/').skip(1).collect::<Vec<_>>()[..] {
             ["api", "models", owner, name, "revision", _] if let Some(id) = find(owner, name) => {
-                ok(json!({"id": id, "sha": self.commit}).to_string().into())
+                ok(json!({"id": id, "sha": self.commit, "tags": self.tags}).to_string().into())
             }
             ["api", "models", _, _, "tree", _, ref folder @ ..] => {
                 let first: usize = query.parse().unwrap();
@@ -199,6 +202,11 @@ impl State {
             }
             [_, _, "resolve", _, name] if name.ends_with(".safetensors") => {
                 with(302, &format!("location: {storage}/{name}"))
+            }
+            [owner, model, "resolve", _, name]
+                if format!("{owner}/{model}") == self.id && self.own_files.contains_key(name) =>
+            {
+                ok(self.own_files[name].clone())
             }
             [_, _, "resolve", _, name] => with(307, &format!("location: /resolve-cache/{name}")),
             [_, _, "resolve", _, folder, name] => {

@@ -133,7 +133,12 @@ fn a_suggestion_says_whether_it_fits_and_goes_once_it_is_on_disk() {
     let fits = |model: &hub::Listed| {
         matches!(model.outlook(None, None, 1_500_000_000), Outlook::Fits { .. })
     };
-    assert_eq!(suggested.iter().map(fits).collect::<Vec<_>>(), [false, true]);
+    let fitting: Vec<_> =
+        suggested.iter().filter(|model| fits(model)).map(|model| &model.name).collect();
+    assert_eq!(fitting, ["HuggingFaceTB/SmolLM2-360M-Instruct"]);
+    let at_4_bits = |model: &hub::Listed| model.outlook(Some(4), None, 1_500_000_000);
+    assert_eq!(at_4_bits(&suggested[0]), Outlook::Fits { bits: 4, context: 1792 });
+    assert!(matches!(suggested[1].outlook(Some(8), None, u64::MAX), Outlook::Unusable(_)));
 
     let repo = ".cache/huggingface/hub/models--HuggingFaceTB--SmolLM2-1.7B-Instruct";
     copy_model(&user.path(&format!("{repo}/snapshots/{}", "a".repeat(40))));
