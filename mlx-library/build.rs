@@ -7,6 +7,9 @@ use std::{
     time::SystemTime,
 };
 
+#[path = "src/pip.rs"]
+mod pip;
+
 const VERSION: &str = "0.32.5";
 
 struct Platform {
@@ -14,21 +17,18 @@ struct Platform {
     /// Under the home folder.
     data_folder: &'static str,
     get_compiler: &'static str,
-    get_pip: &'static str,
 }
 
 const LINUX: Platform = Platform {
     library: "lib/libmlx.so",
     data_folder: ".local/share",
     get_compiler: "install g++ (Debian and Ubuntu: apt install g++)",
-    get_pip: "install it (Debian and Ubuntu: apt install python3-pip)",
 };
 
 const MACOS: Platform = Platform {
     library: "lib/libmlx.dylib",
     data_folder: "Library/Application Support",
     get_compiler: "run xcode-select --install",
-    get_pip: "run xcode-select --install",
 };
 
 fn main() {
@@ -40,6 +40,7 @@ fn main() {
 fn provide() -> Result<(), String> {
     println!("cargo::rerun-if-changed=requirements.txt");
     println!("cargo::rerun-if-env-changed=MLX_ROOT");
+    println!("cargo::rerun-if-env-changed=CXX");
     let platform = platform()?;
     let compiler = env::var("CXX").unwrap_or_else(|_| "c++".into());
     if !runs(compiler.split_whitespace().chain(["--version"])) {
@@ -101,35 +102,17 @@ fn installed_root(platform: &Platform) -> Result<PathBuf, String> {
 }
 
 fn install(platform: &Platform, folder: &Path) -> Result<(), String> {
-    if !runs(["python3", "-m", "pip", "--version"]) {
+    if !pip::runs() {
         return Err(format!(
             "mlxchat fetches MLX with pip, and `python3 -m pip` does not run: {}",
-            platform.get_pip
+            pip::GET_PIP
         ));
     }
     // Staged, so that an interrupted or concurrent build never sees half a library.
     let staging = PathBuf::from(format!("{}.{}", folder.display(), process::id()));
-    let pip = Command::new("python3")
-        .args([
-            "-m",
-            "pip",
-            "install",
-            "--quiet",
-            "--disable-pip-version-check",
-            "--no-user",
-            "--no-deps",
-        ])
-        // The wheel holds no Python code, so the interpreter's own version does not matter.
-        .args([
-            "--python-version=3.12",
-            "--only-binary=:all:",
-            "--require-hashes",
-            "-r",
-            "requirements.txt",
-        ])
-        .arg("--target")
-        .arg(&staging)
-        .env("PIP_REQUIRE_VIRTUALENV", "0")
+    let pip = pip::install(&staging)
+        .args(["--quiet", "--no-deps", "--require-hashes", "-r", "requirements.txt"])
+        .args(macos_platform())
         .output()
         .map_err(|error| format!("pip did not start: {error}"))?;
     if !pip.status.success() {
@@ -152,4 +135,11 @@ fn install(platform: &Platform, folder: &Path) -> Result<(), String> {
         )),
         _ => Ok(()),
     }
+}
+
+/// pip would go by its Python, which may be an Intel build or too old to know this version of macOS.
+fn macos_platform() -> Option<String> {
+    let version = Command::new("sw_vers").arg("-productVersion").output().ok()?.stdout;
+    let major: u32 = String::from_utf8(version).ok()?.split('.').next()?.trim().parse().ok()?;
+    Some(format!("--platform=macosx_{major}_0_arm64"))
 }

@@ -61,6 +61,10 @@ impl Paths {
         &self.cache
     }
 
+    pub fn cuda_library(&self) -> PathBuf {
+        self.cache.join("cuda")
+    }
+
     /// One file for each saved chat.
     pub fn kv_caches(&self) -> PathBuf {
         self.cache.join("kv")

@@ -112,6 +112,7 @@ impl Config {
                 memory: size("mlx.memory_limit"),
                 wired: size("mlx.wired_limit"),
             },
+            cuda_library: Some(self.paths().cuda_library()),
             weight_cache: create_private_folder(&self.cache_folder("weights"))
                 .ok()
                 .map(|()| self.cache_folder("weights")),

@@ -33,7 +33,7 @@ pub fn load(
     let bits = config.run_bits(spec.bits)?;
     let held = slot.as_ref().map_or(0, |current| current.decoder.bytes_outside_mlx());
     let freed = (held + mlx_bridge::runtime::try_memory()?.active) as u64;
-    let available = prompt::available_memory() + freed;
+    let available = device.available_memory()? + freed;
     let context = match memory_limit.filter(|&limit| limit < available) {
         Some(limit) => prompt::fit(&config, bits, spec.context, limit).map_err(|refusal| {
             let advice = format!("{} Or raise the memory limit.", refusal.advice());
@@ -62,7 +62,7 @@ pub fn load(
         let format = scope.spawn(|| contain(|| Ok(ChatFormat::open(&spec.folder)?)));
         let decoder = match device {
             Device::Cpu => decoder::<CpuBackend>(blueprint, options, watcher),
-            Device::Metal => decoder::<PortableBackend>(blueprint, options, watcher),
+            Device::Cuda | Device::Metal => decoder::<PortableBackend>(blueprint, options, watcher),
         };
         (format.join().unwrap_or_else(|payload| std::panic::resume_unwind(payload)), decoder)
     });

@@ -79,7 +79,7 @@ impl Recovery {
 }
 
 /// Asks the backend something whose answer is known.
-fn probe() -> Result<()> {
+pub fn probe() -> Result<()> {
     let square = Array::try_from_slice(&[1.0, 2.0, 3.0, 4.0], &[2, 2])?;
     match try_matmul(&square, &square)?.try_to_vec::<f32>()?[..] {
         [7.0, 10.0, 15.0, 22.0] => Ok(()),

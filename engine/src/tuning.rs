@@ -15,44 +15,89 @@ use crate::Result;
 
 const KNOB_PREFIX: &str = "MLX_";
 
+/// Tells a runner why the one before it could not start on CUDA's library.
+pub const CUDA_FAILURE: &str = "MLXCHAT_CUDA_FAILURE";
+/// Tells a runner that it was started on that library.
+pub const ON_CUDA: &str = "MLXCHAT_ON_CUDA";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Device {
     Cpu,
+    Cuda,
     Metal,
 }
 
 impl Device {
+    const GPU: Self = if cfg!(target_os = "macos") { Self::Metal } else { Self::Cuda };
+
     pub fn choose(asked: Backend) -> Result<Self> {
         runtime::try_version()?;
-        let device = match (asked, runtime::try_has_gpu()?) {
-            (Backend::Cpu, _) | (Backend::Auto, false) => Self::Cpu,
-            (Backend::Auto | Backend::Metal, true) => Self::Metal,
-            (Backend::Metal, false) | (Backend::Cuda, _) => {
-                let message = "this machine has no Metal GPU";
-                return Err(Failure::new(
-                    FailureKind::BadInput,
-                    message,
-                    "Set the backend to auto or cpu.",
-                )
-                .into());
+        let gpu = runtime::try_has_gpu()?.then_some(Self::GPU);
+        let refusal = |message: &str, advice| {
+            Err(Failure::new(FailureKind::BadInput, message, advice).into())
+        };
+        let device = match (asked, gpu) {
+            (Backend::Cpu, _) | (Backend::Auto, None) => Self::Cpu,
+            (Backend::Auto, Some(gpu))
+            | (Backend::Cuda, Some(gpu @ Self::Cuda))
+            | (Backend::Metal, Some(gpu @ Self::Metal)) => gpu,
+            (Backend::Metal, _) => {
+                return refusal("this machine has no Metal GPU", "Set the backend to auto or cpu.");
+            }
+            (Backend::Cuda, _) => {
+                let message =
+                    cuda_failure().unwrap_or("the engine does not have MLX's CUDA library".into());
+                let advice = "Run `mlxchat setup cuda`, and leave out --in-process; or set the backend to auto.";
+                return refusal(&message, advice);
             }
         };
-        runtime::try_use_gpu(device == Self::Metal)?;
+        runtime::try_use_gpu(device != Self::Cpu)?;
         Ok(device)
     }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",
+            Self::Cuda => "cuda",
             Self::Metal => "metal",
         }
     }
+
+    /// Bytes that a model could take, beyond what MLX holds now.
+    pub fn available_memory(self) -> Result<u64> {
+        let held = runtime::try_memory()?;
+        Ok(match self {
+            Self::Cpu => prompt::available_memory(),
+            Self::Cuda => (runtime::try_gpu_memory()? + held.cached) as u64,
+            Self::Metal => {
+                let allowed = runtime::try_gpu_memory()?.saturating_sub(held.active);
+                (allowed as u64).min(prompt::available_memory() + held.cached as u64)
+            }
+        })
+    }
+}
+
+pub fn cuda_failure() -> Option<String> {
+    env::var(CUDA_FAILURE).ok().map(|cause| format!("CUDA did not start: {cause}"))
+}
+
+/// A runner on CUDA's library shows that it computes before it takes any work. If it ends instead,
+/// the app starts one on the CPU.
+pub fn prove_cuda() -> Result<()> {
+    if env::var_os(ON_CUDA).is_some() {
+        if Device::choose(Backend::Auto)? != Device::Cuda {
+            return Err(mlx_bridge::Error::new("MLX finds no GPU").into());
+        }
+        crate::recovery::probe()?;
+        runtime::try_clear_streams()?;
+    }
+    Ok(())
 }
 
 struct Given {
     /// Knobs set since the process started. MLX cannot be asked: reading a knob stores a value.
     knobs: BTreeMap<String, String>,
-    /// For the cache, memory and wired limits, MLX's own default and the value in force.
+    /// For the cache, memory and wired limits, the default and the value in force.
     limits: [Option<(usize, usize)>; 3],
 }
 
@@ -105,6 +150,11 @@ pub fn apply(settings: &EngineSettings) -> Result<()> {
             None => {
                 let default = runtime::try_set_limit(limit, 0)?;
                 runtime::try_set_limit(limit, default)?;
+                // macOS pages out weights that are not wired, which makes a large model crawl.
+                let is_wirable = limit == Limit::Wired
+                    && Device::GPU == Device::Metal
+                    && runtime::try_has_gpu()?;
+                let default = if is_wirable { runtime::try_gpu_memory()? } else { default };
                 record.insert((default, default)).0
             }
         };

@@ -202,6 +202,10 @@ void clear_streams() { mx::clear_streams(); }
 
 rust::String version() { return mx::version(); }
 bool has_gpu() { return mx::is_available(mx::Device::gpu); }
+size_t gpu_memory() {
+  const auto& info = mx::device_info(mx::Device::gpu);
+  return std::get<size_t>(info.at(info.contains("free_memory") ? "free_memory" : "max_recommended_working_set_size"));
+}
 void use_gpu(bool gpu) { mx::set_default_device(gpu ? mx::Device::gpu : mx::Device::cpu); }
 void set_knob(rust::Str name, int32_t value) { mx::config::update(std::string(name).c_str(), value); }
 

@@ -89,6 +89,7 @@ void clear_streams();
 
 rust::String version();
 bool has_gpu();
+size_t gpu_memory();
 void use_gpu(bool gpu);
 void set_knob(rust::Str name, int32_t value);
 size_t set_limit(Limit limit, size_t bytes);

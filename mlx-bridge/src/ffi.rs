@@ -150,6 +150,7 @@ mod bridge {
 
         fn version() -> Result<String>;
         fn has_gpu() -> Result<bool>;
+        fn gpu_memory() -> Result<usize>;
         fn use_gpu(gpu: bool) -> Result<()>;
         fn set_knob(name: &str, value: i32) -> Result<()>;
         fn set_limit(limit: Limit, bytes: usize) -> Result<usize>;

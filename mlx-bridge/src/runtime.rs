@@ -44,6 +44,11 @@ pub fn try_has_gpu() -> Result<bool> {
     Ok(ffi::has_gpu()?)
 }
 
+/// On CUDA, the bytes that are free. On Metal, the most that the system recommends a process to use.
+pub fn try_gpu_memory() -> Result<usize> {
+    Ok(ffi::gpu_memory()?)
+}
+
 /// Chooses the device of later operations, on every thread.
 pub fn try_use_gpu(gpu: bool) -> Result<()> {
     Ok(ffi::use_gpu(gpu)?)

@@ -190,6 +190,8 @@ pub struct Status {
     pub mlx_version: String,
     /// `cpu`, `cuda` or `metal`.
     pub backend: String,
+    /// Why the GPU that was set up is not in use.
+    pub notice: Option<String>,
     /// The instruction set of the CPU kernels, such as `avx2`.
     pub kernels: String,
     pub threads: usize,

@@ -32,6 +32,8 @@ pub struct EngineSettings {
     pub limits: MemoryLimits,
     /// A private, lasting folder for packed weights. Unset, they are packed at every load.
     pub weight_cache: Option<PathBuf>,
+    /// Where `mlxchat setup cuda` installs. A runner starts on the library there, if there is one.
+    pub cuda_library: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -72,7 +72,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(if problems.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-async fn status(engine: &mut Handle) -> Result<Status> {
+pub async fn status(engine: &mut Handle) -> Result<Status> {
     engine.commands.send(Command::Report);
     let answer = async {
         while let Some(event) = engine.events.recv().await {

@@ -4,11 +4,13 @@ mod chats;
 mod config;
 mod doctor;
 mod logs;
+mod manual;
 mod models;
 pub mod pull;
 mod rm;
 mod run;
 mod serve;
+pub mod setup;
 mod speech;
 
 use std::process::ExitCode;
@@ -29,6 +31,9 @@ pub enum Command {
     Pull(pull::Args),
     /// Remove a model from the Hugging Face cache
     Rm(rm::Args),
+    /// Install what a GPU needs
+    #[command(subcommand)]
+    Setup(setup::Args),
     /// List, search, show, export or remove saved chats
     #[command(subcommand)]
     Chats(chats::Args),
@@ -41,6 +46,9 @@ pub enum Command {
     Doctor(doctor::Args),
     /// Measure prefill and decode speed
     Bench(bench::Args),
+    /// Write the man pages, shell completions and licence notices
+    #[command(hide = true)]
+    Manual(manual::Args),
 }
 
 impl Command {
@@ -53,6 +61,8 @@ impl Command {
             Self::Models(args) => models::run(args),
             Self::Pull(args) => pull::run(args),
             Self::Rm(args) => rm::run(args),
+            Self::Setup(args) => setup::run(args),
+            Self::Manual(args) => manual::run(args),
             Self::Chats(args) => chats::run(args),
             Self::Config(args) => config::run(args),
             Self::Logs(args) => logs::run(args),

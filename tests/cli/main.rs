@@ -8,6 +8,7 @@ mod faults;
 mod logs;
 mod models;
 mod run;
+mod setup;
 mod speech;
 #[path = "../support/mod.rs"]
 mod support;

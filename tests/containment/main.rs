@@ -3,6 +3,7 @@
 
 mod client;
 mod faults;
+mod gpu;
 mod guard;
 mod schemas;
 mod settings;

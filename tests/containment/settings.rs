@@ -2,7 +2,7 @@ use protocol::{Applies, Command, EngineSettings, Event, FailureKind, Hosting, Kn
 
 use crate::client::*;
 
-fn with_knob(
+pub fn with_knob(
     mut settings: EngineSettings,
     name: &str,
     value: &str,

@@ -15,6 +15,7 @@ use crate::{
     platform,
     report::{Outbox, Report},
     thread::EngineThread,
+    tuning,
 };
 
 pub fn write_message(mut pipe: impl Write, message: &impl Serialize) -> io::Result<()> {
@@ -51,14 +52,17 @@ pub fn run_runner() -> ExitCode {
 fn relay() -> io::Result<EngineThread> {
     // Whatever a library prints joins the log, and cannot garble a report.
     let reports = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    // The app kills a runner once this closes, which must not be before an error is printed.
+    let reports: &File = Box::leak(Box::new(reports));
     rustix::stdio::dup2_stdout(io::stderr())?;
 
     let Some(Command::Configure(settings)) = read_messages(io::stdin().lock()).next() else {
         return Err(io::Error::other("it is only for mlxchat itself to start"));
     };
+    tuning::prove_cuda().map_err(|error| io::Error::other(error.cause()))?;
     let reports = Arc::new(Mutex::new(reports));
     let report = move |news: Vec<Report>| {
-        _ = write_message(&*reports.lock().unwrap_or_else(PoisonError::into_inner), &news)
+        _ = write_message(*reports.lock().unwrap_or_else(PoisonError::into_inner), &news)
     };
     let mut engine = EngineThread::spawn(Hosting::Runner, settings, report.clone())?;
     for line in io::stdin().lines().map_while(Result::ok) {

@@ -92,6 +92,7 @@ impl Line {
             pid: std::process::id(),
             mlx_version: runtime::try_version().unwrap_or_else(|error| error.to_string()),
             backend: Device::choose(self.settings.backend).map_or("none", Device::name).into(),
+            notice: tuning::cuda_failure(),
             kernels: Isa::best().name().into(),
             threads: self.threads(),
             knobs: tuning::knobs_received(),

@@ -95,6 +95,7 @@ pub fn status(hosting: Hosting) -> Event {
         pid: 1,
         mlx_version: "0.32.5".into(),
         backend: "cpu".into(),
+        notice: None,
         kernels: "avx2".into(),
         threads: 2,
         knobs: [("MLX_ENABLE_CACHE_THRASHING_CHECK".into(), "0".into())].into(),
