@@ -6,27 +6,27 @@ pub mod families;
 mod footprint;
 mod llama;
 mod mlxchat;
-mod process;
+pub mod process;
 mod random_model;
 mod replies;
 mod table;
 mod throughput;
 
 use std::{
-    env, fs,
+    fs,
     num::NonZeroUsize,
     path::{Path, PathBuf},
-    process::Command,
     thread,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use self::{
     case::{Kind, Model},
     llama::Llama,
     mlxchat::Mlxchat,
 };
+use crate::cargo;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -74,8 +74,7 @@ pub fn run(args: &Args) -> Result<()> {
         fs::canonicalize(folder).with_context(|| format!("cannot open {}", folder.display()))
     });
     let (llama, models) = (llama?, models?);
-    let program = env::current_exe()?;
-    let target = program.ancestors().nth(2).context("xtask is not in a target folder")?;
+    let target = &cargo::target_folder()?;
     let binary = args.mlxchat.clone().map_or_else(|| build_release(target), Ok)?;
     let contest = Contest {
         // Not in the system's temporary folder, which may be memory: packed weights take gigabytes.
@@ -116,10 +115,5 @@ impl Contest<'_> {
 }
 
 fn build_release(target: &Path) -> Result<PathBuf> {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--release", "--package", "mlxchat", "--target-dir"]).arg(target);
-    // Build scripts watch some of what `cargo run` sets, and would run again on each change of it.
-    process::without_variables(&mut cargo, &["CARGO_PKG_", "CARGO_MANIFEST_"]);
-    ensure!(cargo.status()?.success(), "the release build failed");
-    Ok(target.join("release/mlxchat"))
+    Ok(cargo::build(cargo::cargo(&["build", "--release", "--target-dir"]).arg(target))?.binary)
 }
