@@ -28,7 +28,7 @@ pub fn target_folder() -> Result<PathBuf> {
 }
 
 pub fn cargo(arguments: &[&str]) -> Command {
-    let mut cargo = Command::new(env!("CARGO"));
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.args(arguments).current_dir(workspace());
     // Build scripts watch some of what `cargo run` sets, and would run again on each change of it.
     crate::compare::process::without_variables(&mut cargo, &["CARGO_PKG_", "CARGO_MANIFEST_"]);
@@ -48,7 +48,10 @@ pub fn build(cargo: &mut Command) -> Result<Built> {
     let searched = all("/linked_paths/0").filter_map(|path| path.strip_prefix("native="));
     let mut roots = searched.filter_map(|lib| Path::new(lib).parent());
     Ok(Built {
-        binary: all("/executable").next().context("cargo names no binary")?.into(),
+        binary: all("/executable")
+            .find(|path| path.ends_with("/mlxchat"))
+            .context("cargo names no binary")?
+            .into(),
         packages: all("/manifest_path")
             .filter_map(|file| Some(Path::new(file).parent()?.into()))
             .collect(),
