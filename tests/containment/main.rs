@@ -9,5 +9,6 @@ mod schemas;
 mod settings;
 mod sharing;
 mod soak;
+mod speech;
 #[path = "../support/mod.rs"]
 mod support;

@@ -5,6 +5,8 @@
 
 mod kokoro;
 mod layers;
+#[cfg(test)]
+mod tests;
 mod turn;
 mod whisper;
 

@@ -1,0 +1,71 @@
+use std::{fs, os::unix::fs::symlink, path::PathBuf};
+
+use hub::{Cancel, Hub};
+use protocol::{
+    Command, Event, Failure, FailureKind, FaultPlan, FinishReason, Hosting, SpeechOutput,
+    SpeechRequest, SpeechTask,
+};
+use tempfile::TempDir;
+
+use crate::client::{Client, story};
+
+fn fetched(name: &str, files: &[&str]) -> PathBuf {
+    Hub::from_env().fetch_files(name, files, &Cancel::default(), |_| ()).unwrap()
+}
+
+fn ask(
+    client: &mut Client,
+    like: &SpeechRequest,
+    drill: &str,
+) -> Result<Vec<SpeechOutput>, Failure> {
+    let fault = drill.parse::<FaultPlan>().unwrap().take_next();
+    let request =
+        SpeechRequest { fault, ..SpeechRequest::new(like.folder.clone(), like.task.clone()) };
+    let (id, mut outputs) = (request.id, Vec::new());
+    client.send(Command::Speech(Box::new(request)));
+    let reply = client.follow(id, |_, event| {
+        if let Event::Speech { output, .. } = event {
+            outputs.push(output.clone());
+        }
+    });
+    assert_eq!(reply.ending?, FinishReason::Stop);
+    Ok(outputs)
+}
+
+#[test]
+fn a_fault_in_speech_fails_one_request_and_speech_and_chat_go_on() {
+    let clip = include_bytes!("../../engine/tests/data/speech/weather.pcm").as_chunks().0;
+    let samples: Vec<f32> =
+        clip.iter().map(|&pair| f32::from(i16::from_le_bytes(pair)) / 32768.0).collect();
+    let hearing = SpeechRequest::new(
+        fetched("openai/whisper-tiny", &speech::WHISPER_FILES),
+        SpeechTask::Transcribe { samples: samples.into(), language: None },
+    );
+
+    let (folder, [table, weights, voice]) =
+        (TempDir::new().unwrap(), speech::kokoro_files("af_sky").unwrap());
+    let published = fetched(speech::DEFAULT_KOKORO, &[&table, &weights]);
+    for part in [&table, "onnx"] {
+        symlink(published.join(part), folder.path().join(part)).unwrap();
+    }
+    fs::create_dir(folder.path().join("voices")).unwrap();
+    let style = include_bytes!("../../engine/tests/data/speech/styles.bin");
+    fs::write(folder.path().join(voice), style.repeat(510)).unwrap();
+    let task = SpeechTask::Speak { text: "No.".into(), voice: "af_sky".into(), speed: 4.0 };
+    let reading = SpeechRequest::new(folder.path().into(), task);
+
+    let mut client = Client::start(Hosting::Runner);
+    assert_eq!(ask(&mut client, &hearing, "abort").unwrap_err().kind, FailureKind::Crash);
+    let reply = client.ask(story("ok")).finished();
+    for (request, mismatch) in [(hearing, "build: [reshape]"), (reading, "build: [matmul]")] {
+        let undisturbed = ask(&mut client, &request, "ok").unwrap();
+        assert!(!undisturbed.is_empty());
+        for (drill, cause) in [("build", mismatch), ("eval+cleanup", "eval")] {
+            let failure = ask(&mut client, &request, drill).unwrap_err();
+            assert!(failure.message.contains(&format!("fault drill: {cause}")), "{failure}");
+            assert_eq!(ask(&mut client, &request, "ok").unwrap(), undisturbed);
+        }
+    }
+    assert_eq!(client.ask(story("ok")).finished(), reply);
+    assert_eq!(client.pids.len(), 2);
+}
