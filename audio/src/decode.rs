@@ -9,7 +9,10 @@ use std::{
 };
 
 use symphonia::core::{
-    codecs::audio::{AudioDecoder, well_known::CODEC_ID_OPUS},
+    codecs::audio::{
+        AudioDecoder, AudioDecoderOptions,
+        well_known::{CODEC_ID_MP3, CODEC_ID_OPUS},
+    },
     errors::Error,
     formats::{FormatReader, TrackType},
     io::{MediaSource, MediaSourceStream},
@@ -19,6 +22,9 @@ use crate::{DecodeError, RATE, resample::Resampler};
 
 /// With some that cannot be decoded, so that the refusal can say why.
 const ENDINGS: [&str; 9] = ["wav", "mp3", "flac", "ogg", "oga", "m4a", "mp4", "aac", "opus"];
+
+/// With fewer good packets than this, a transcript would miss too much to pass for whole.
+const GOOD_FOR_EACH_BAD: usize = 10;
 
 pub fn has_audio_ending(path: &Path) -> bool {
     path.extension().is_some_and(|own| ENDINGS.iter().any(|known| own.eq_ignore_ascii_case(known)))
@@ -57,7 +63,7 @@ fn read(reader: &mut dyn FormatReader, longest: Duration) -> Result<Vec<f32>, De
     let (mut track, mut decoder) = open_track(reader)?;
     let most = (longest.as_secs_f64() * f64::from(RATE)) as usize;
     let (mut resampler, mut frames) = (Resampler::default(), Vec::<f32>::new());
-    let mut damage = None;
+    let (mut good, mut bad, mut damage) = (0, 0, None);
     loop {
         let packet = match reader.next_packet() {
             Ok(Some(packet)) if packet.track_id == track => packet,
@@ -76,11 +82,14 @@ fn read(reader: &mut dyn FormatReader, longest: Duration) -> Result<Vec<f32>, De
             Ok(sound) => sound,
             // A bad packet is a few hundredths of a second, as at the start of an MP3 that was cut.
             Err(error @ (Error::DecodeError(_) | Error::IoError(_))) => {
-                damage = Some(error);
+                (bad, damage) = (bad + 1, Some(error));
+                // It may be the first of a file that was joined on, with another rate.
+                decoder = open_track(reader)?.1;
                 continue;
             }
             Err(error) => return Err(error.into()),
         };
+        good += 1;
         sound.copy_to_vec_interleaved(&mut frames);
         resampler.push(sound.spec().rate(), frames.chunks(sound.num_planes().max(1)).map(mix))?;
         if resampler.len() > most {
@@ -88,7 +97,7 @@ fn read(reader: &mut dyn FormatReader, longest: Duration) -> Result<Vec<f32>, De
         }
     }
     match (resampler.finish()?, damage) {
-        (samples, Some(error)) if samples.is_empty() => Err(error.into()),
+        (_, Some(error)) if bad * GOOD_FOR_EACH_BAD > good => Err(error.into()),
         (samples, _) if samples.len() > most => Err(DecodeError::TooLong(longest)),
         (samples, _) => Ok(samples),
     }
@@ -101,9 +110,9 @@ fn open_track(reader: &dyn FormatReader) -> Result<(u32, Box<dyn AudioDecoder>),
     if codec.codec == CODEC_ID_OPUS {
         return Err(DecodeError::Unsupported("Opus".into()));
     }
-    let decoder =
-        symphonia::default::get_codecs().make_audio_decoder(codec, &Default::default())?;
-    Ok((track.id, decoder))
+    // Trimming an MP3's padding would also drop all that follows the length in its first header.
+    let options = AudioDecoderOptions::default().gapless(codec.codec != CODEC_ID_MP3);
+    Ok((track.id, symphonia::default::get_codecs().make_audio_decoder(codec, &options)?))
 }
 
 fn mix(frame: &[f32]) -> f32 {
@@ -118,6 +127,10 @@ impl From<Error> for DecodeError {
                 Self::Damaged("it ends too early".into())
             }
             Error::IoError(error) if error.raw_os_error().is_some() => Self::Io(error),
+            Error::Unsupported(what) if what.contains("missing") => Self::Damaged(what.into()),
+            Error::Unsupported(what) if what.contains("too complex") => {
+                Self::Unsupported("HE-AAC, or AAC with more than two channels".into())
+            }
             Error::Unsupported(what) => Self::Unsupported(format!("an unusual encoding ({what})")),
             error => Self::Damaged(error.to_string()),
         }

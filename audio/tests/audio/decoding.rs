@@ -29,7 +29,7 @@ fn strength(samples: &[f32]) -> f32 {
 fn every_format_gives_the_same_sound_from_a_file_and_from_bytes() {
     for name in CLIPS {
         let samples = decode_file(&clip(name), HOUR).unwrap_or_else(|e| panic!("{name} {e}"));
-        // AAC keeps up to two frames of its encoder's padding.
+        // MP3 and AAC keep up to two frames of their encoders' padding.
         assert!((8000..9000).contains(&samples.len()), "{name}: {}", samples.len());
         assert!((strength(&samples) - 0.5).abs() < 0.04, "{name}: {}", strength(&samples));
         assert_eq!(decode_bytes(fs::read(clip(name)).unwrap(), HOUR).unwrap(), samples);
@@ -56,10 +56,12 @@ fn any_rate_keeps_length_and_phase_and_loses_what_is_too_high() {
 
 #[test]
 fn joined_streams_are_decoded_to_the_end() {
-    let joined = ["stereo.ogg", "slow.ogg"].map(|name| fs::read(clip(name)).unwrap()).concat();
-    let samples = decode_bytes(joined, HOUR).unwrap();
-    assert!(samples.len() >= 15_900, "{}", samples.len());
-    assert!((strength(&samples[8000..]) - 0.5).abs() < 0.04);
+    for names in [["stereo.ogg", "slow.ogg"], ["stereo.mp3", "stereo.mp3"]] {
+        let joined = names.map(|name| fs::read(clip(name)).unwrap()).concat();
+        let samples = decode_bytes(joined, HOUR).unwrap();
+        assert!(samples.len() >= 15_900, "{}", samples.len());
+        assert!((strength(&samples[9000..]) - 0.5).abs() < 0.04);
+    }
 }
 
 #[test]
@@ -69,10 +71,11 @@ fn a_refusal_names_its_cause() {
     assert!(refusal(b"Dear diary,\n".repeat(500)).starts_with("is not WAV"));
     assert!(refusal(fs::read(clip("voice-note.opus")).unwrap()).starts_with("uses Opus"));
     assert!(refusal(fs::read(clip("piped.wav")).unwrap()[..30].into()).starts_with("is damaged"));
+    assert!(refusal(fs::read(clip("aac.m4a")).unwrap()[..2000].into()).starts_with("is damaged"));
     assert!(refusal(audio::wav(&[0.0; 9], 3).unwrap()).starts_with("uses a rate of 3 Hz"));
     assert!(matches!(decode_file(&clip(""), HOUR), Err(DecodeError::Io(_))));
 
-    let within = |limit| decode_file(&clip("stereo.mp3"), Duration::from_millis(limit));
+    let within = |limit| decode_file(&clip("piped.wav"), Duration::from_millis(limit));
     assert!(matches!(within(499), Err(DecodeError::TooLong(_))));
     assert!(within(500).is_ok());
 }

@@ -1,12 +1,6 @@
 //! Keys in the draft, its completions and attachments, and sending it.
 
-use std::{
-    path::PathBuf,
-    sync::{Arc, OnceLock},
-};
-
 use chats::{Attachment, MessageId};
-use prompt::ChatFormat;
 
 use super::{App, Effect, Tone, Topic, replies::Turn};
 use crate::{
@@ -27,8 +21,6 @@ pub struct Watch {
     sending: Option<u64>,
     /// The revision that is sent once its recordings are transcribed.
     pub(super) awaiting: Option<u64>,
-    /// A model's folder and its tokenizer, opened when a file is first counted.
-    tokenizer: Option<(PathBuf, Arc<OnceLock<Option<ChatFormat>>>)>,
 }
 
 impl Watch {
@@ -113,7 +105,7 @@ impl App {
             if mentioned != self.composer.mentioned {
                 self.composer.mentioned = mentioned;
                 self.drop_unmentioned_recordings();
-                self.price_attachments();
+                self.price_new_attachments();
             }
         }
     }
@@ -121,54 +113,6 @@ impl App {
     /// The name that is still being typed, and so is no mistake yet.
     pub fn half_typed_path(&self) -> Option<&str> {
         self.drafting.word.as_ref().map(|word| word.stem.as_str())
-    }
-
-    pub(super) fn price_attachments(&mut self) {
-        let names = self.composer.mentioned.clone();
-        if names.is_empty() {
-            return;
-        }
-        let folder = self.models.local().map(|spec| spec.folder.clone());
-        if self.drafting.tokenizer.as_ref().map(|known| &known.0) != folder.as_ref() {
-            self.drafting.tokenizer = folder.map(|folder| (folder, Arc::default()));
-        }
-        let (tokenizer, asked) = (self.drafting.tokenizer.clone(), names.clone());
-        let transcripts = self.speech.transcripts.clone();
-        let price = move |name: String| {
-            let count = |file: Attachment| {
-                let (folder, format) = tokenizer.as_ref()?;
-                Some(
-                    format
-                        .get_or_init(|| ChatFormat::open(folder).ok())
-                        .as_ref()?
-                        .count_tokens(&file.content()),
-                )
-            };
-            (attach::read(&name, &transcripts).map(count), name)
-        };
-        self.post.spawn(
-            move || names.into_iter().map(price).collect(),
-            move |app, prices| {
-                if app.composer.mentioned == asked {
-                    app.priced(prices);
-                }
-            },
-        );
-    }
-
-    fn priced(&mut self, prices: Vec<(Result<Option<usize>, Refusal>, String)>) {
-        self.composer.known_costs.clear();
-        for (price, name) in prices {
-            let cost = match price {
-                Ok(tokens) => Some(Ok(tokens)),
-                Err(Refusal::Untranscribed(recording)) => {
-                    self.transcribe_file(name, recording);
-                    continue;
-                }
-                Err(refusal) => refusal.words(&name).map(Err),
-            };
-            self.composer.known_costs.extend(cost.map(|cost| (name, cost)));
-        }
     }
 
     pub fn is_awaiting_transcripts(&self) -> bool {

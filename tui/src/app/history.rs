@@ -70,6 +70,7 @@ impl App {
                 if app.chat.id() == id && app.chat.is_empty() && !draft.is_empty() {
                     app.composer.reset(&(draft + app.composer.editor.text()));
                     app.watch_draft();
+                    app.price_attachments();
                 }
             },
         );
@@ -90,6 +91,8 @@ impl App {
         self.dismiss(Topic::Prompt);
         self.mark_context_start();
         self.watch_draft();
+        self.drop_unmentioned_recordings();
+        self.price_attachments();
     }
 
     pub(super) fn new_chat(&mut self) {

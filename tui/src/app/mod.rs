@@ -9,6 +9,7 @@ mod models;
 mod network;
 mod notice;
 mod post;
+mod pricing;
 mod replies;
 mod speech;
 
@@ -87,6 +88,7 @@ pub struct App {
     pub screens: Vec<Box<dyn Screen>>,
     pub notices: Vec<Notice>,
     drafting: drafting::Watch,
+    pricing: pricing::Pricing,
     pub ahead: ahead::Ahead,
     /// Whether the chat to start with is still being read.
     pub opening: bool,
@@ -152,6 +154,7 @@ impl App {
             screens: Vec::new(),
             notices: Vec::new(),
             drafting: drafting::Watch::default(),
+            pricing: pricing::Pricing::default(),
             ahead: ahead::Ahead::default(),
             opening: options.continue_latest,
             queued: false,

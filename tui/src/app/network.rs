@@ -18,6 +18,7 @@ impl App {
         self.drafting.withdraw();
         self.dismiss(Topic::Draft);
         (self.models.chosen, self.models.draft) = (Some(spec), Some(Draft::None));
+        self.price_attachments();
     }
 
     /// Once the user has asked for another model, nothing more goes to a remote, whatever becomes of it.

@@ -35,9 +35,7 @@ impl Hint {
         if let Some(setting) = &failure.setting {
             hints.push((Action::Settings, &*format!("change {setting}")).into());
         }
-        if matches!(failure.kind, FailureKind::Model | FailureKind::Memory | FailureKind::Remote)
-            && !failure.setting.as_ref().is_some_and(|setting| setting.ends_with("_model"))
-        {
+        if matches!(failure.kind, FailureKind::Model | FailureKind::Memory | FailureKind::Remote) {
             hints.push(Action::Models.into());
         }
         hints.push(Action::Logs.into());

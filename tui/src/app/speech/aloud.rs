@@ -51,7 +51,7 @@ impl App {
         }
         self.dismiss(Topic::Reading);
         self.end_recording();
-        let job = self.speech_job(self.config.kokoro_model());
+        let job = self.speech_job(self.config.kokoro_model(), "kokoro_model");
         let (id, devices) = (job.id, self.speech.devices);
         self.speech.reading = Some(Reading {
             message,
@@ -78,7 +78,7 @@ impl App {
         match (speaker, speech::kokoro_files(&reading.voice)) {
             (Ok(speaker), Ok(files)) => {
                 reading.speaker = Some(speaker);
-                self.fetch_speech_model(id, files.into(), "kokoro_model");
+                self.fetch_speech_model(id, files.into());
             }
             (Err(error), _) => self.cannot_read(error),
             (_, Err(failure)) => self.reading_failed(id, &failure),

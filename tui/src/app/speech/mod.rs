@@ -11,7 +11,9 @@ pub use aloud::Reading;
 use audio::Devices;
 pub use dictation::Dictation;
 use hub::{Cancel, Progress};
-use protocol::{Command, Commands, Event, Failure, RequestId, SpeechRequest, SpeechTask};
+use protocol::{
+    Command, Commands, Event, Failure, FailureKind, RequestId, SpeechRequest, SpeechTask,
+};
 pub use recordings::Attaching;
 pub use transcription::Transcription;
 
@@ -31,6 +33,8 @@ pub struct Speech {
 pub struct Job {
     /// Tells its mail from that of a job which it has replaced.
     id: RequestId,
+    /// The one that names its model.
+    setting: &'static str,
     pub download: Download,
     /// Whether the model has turned out not to be on disk.
     is_fetching: bool,
@@ -87,9 +91,10 @@ fn close(device: impl Send + 'static) {
 
 impl App {
     /// A job for the model `name`, which is not looked for before [`Self::fetch_speech_model`].
-    fn speech_job(&self, name: String) -> Job {
+    fn speech_job(&self, name: String, setting: &'static str) -> Job {
         Job {
             id: RequestId::fresh(),
+            setting,
             download: Download { name, progress: Progress::default(), cancel: Cancel::default() },
             is_fetching: false,
             folder: None,
@@ -98,7 +103,7 @@ impl App {
         }
     }
 
-    fn fetch_speech_model(&mut self, id: RequestId, files: Vec<String>, setting: &'static str) {
+    fn fetch_speech_model(&mut self, id: RequestId, files: Vec<String>) {
         let (hub, post) = (self.hub(), self.post.clone());
         let Some(Job { download, .. }) = self.speech.job(id) else { return };
         let (name, cancel) = (download.name.clone(), download.cancel.clone());
@@ -117,9 +122,7 @@ impl App {
                 job.folder = Some(folder);
                 app.advance_speech();
             }
-            (Err(error), Some(_)) => {
-                app.speech_failed(id, Failure::from(error).concerning(setting))
-            }
+            (Err(error), Some(_)) => app.speech_failed(id, error.into()),
         });
     }
 
@@ -173,7 +176,11 @@ impl App {
         }
     }
 
-    fn speech_failed(&mut self, id: RequestId, failure: Failure) {
+    fn speech_failed(&mut self, id: RequestId, mut failure: Failure) {
+        if let (FailureKind::Model, Some(job)) = (failure.kind, self.speech.job(id)) {
+            // Its remedy is a setting, and not the list of chat models.
+            failure = Failure { kind: FailureKind::BadInput, ..failure }.concerning(job.setting);
+        }
         self.dictation_ended(id, Err(&failure));
         self.recording_ended(id, Err(&failure));
         self.reading_failed(id, &failure);

@@ -21,6 +21,7 @@ impl App {
         if is_known {
             return;
         }
+        self.composer.known_costs.remove(&name);
         let transcription = self.transcription(None);
         let (id, path) = (transcription.job.id, recording.path.clone());
         self.speech.attaching.push(Attaching { name, recording, transcription });

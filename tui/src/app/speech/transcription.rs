@@ -43,15 +43,11 @@ impl Transcription {
 
 impl App {
     pub(super) fn transcription(&self, samples: Option<Samples>) -> Transcription {
-        let job = self.speech_job(self.config.whisper_model());
+        let job = self.speech_job(self.config.whisper_model(), "whisper_model");
         Transcription { job, samples, reached: Duration::ZERO, text: String::new() }
     }
 
     pub(super) fn fetch_whisper(&mut self, id: RequestId) {
-        self.fetch_speech_model(
-            id,
-            speech::WHISPER_FILES.map(String::from).into(),
-            "whisper_model",
-        );
+        self.fetch_speech_model(id, speech::WHISPER_FILES.map(String::from).into());
     }
 }
