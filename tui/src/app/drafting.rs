@@ -19,7 +19,7 @@ pub struct Watch {
     word: Option<Word>,
     /// The revision whose files are being read for sending.
     sending: Option<u64>,
-    /// The revision that is sent once its recordings are transcribed.
+    /// The revision that is sent once its recordings and what was dictated are transcribed.
     pub(super) awaiting: Option<u64>,
 }
 
@@ -153,7 +153,10 @@ impl App {
     pub(super) fn send_draft(&mut self) {
         let editor = &self.composer.editor;
         let revision = editor.revision();
-        self.drafting.awaiting = None;
+        self.drafting.awaiting = self.speech.is_dictating().then_some(revision);
+        if self.drafting.awaiting.is_some() {
+            return;
+        }
         if editor.text().trim().is_empty() || self.drafting.sending == Some(revision) {
             return;
         }

@@ -85,6 +85,14 @@ fn dictated_words_land_at_the_cursor_and_are_not_sent() {
 }
 
 #[test]
+fn a_second_enter_sends_the_draft_once_the_words_are_in_it() {
+    let mut rig = rig_with("");
+    rig.write("Say").press("f4").see("● Recording").press("enter enter");
+    rig.see("Sends when it is transcribed").transcribe(" hello");
+    assert_eq!(turns(&rig.next_request()), ["User: Say hello"]);
+}
+
+#[test]
 fn a_recording_outlives_a_failure_and_the_chat_goes_on() {
     let mut rig = rig_with("");
     let failed = rig.press("f4").see("0:01").press("f4").next_speech();

@@ -80,7 +80,7 @@ impl App {
             Some(dictation) if dictation.is_recording() => {
                 Some(vec![(Action::Dictate, "done").into(), discard])
             }
-            Some(_) => Some(vec![discard]),
+            Some(_) => Some(vec![(Action::Send, "send when done").into(), discard]),
             None => self
                 .speech
                 .reading

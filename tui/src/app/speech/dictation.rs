@@ -105,6 +105,7 @@ impl App {
             return false;
         };
         close(dictation.microphone.take());
+        self.drafting.withdraw();
         self.say("The recording was discarded");
         true
     }
@@ -114,7 +115,9 @@ impl App {
         else {
             return;
         };
-        let Err(failure) = outcome else { return self.insert_dictated(&dictation.transcription) };
+        let is_sent = self.is_awaiting_transcripts();
+        self.drafting.withdraw();
+        let Err(failure) = outcome else { return self.insert_dictated(&dictation.transcription, is_sent) };
         // A download can fail while the user is still speaking.
         let microphone = dictation.microphone.take();
         let unfinished = microphone.as_ref().map(|microphone| microphone.take().into());
@@ -130,7 +133,7 @@ impl App {
         }
     }
 
-    fn insert_dictated(&mut self, transcription: &Transcription) {
+    fn insert_dictated(&mut self, transcription: &Transcription, is_sent: bool) {
         let text = transcription.text();
         if text.is_empty() {
             let words = "No speech was heard. If you spoke, check the microphone, and that the \
@@ -145,5 +148,8 @@ impl App {
         let text = [gap(before.chars().next_back()), text, gap(after.chars().next())].concat();
         editor.replace(editor.cursor()..editor.cursor(), &text);
         self.watch_draft();
+        if is_sent {
+            self.send_draft();
+        }
     }
 }

@@ -49,9 +49,12 @@ impl Speech {
         Self { devices, dictation, attaching, transcripts, reading }
     }
 
+    pub fn is_dictating(&self) -> bool {
+        self.dictation.as_ref().is_some_and(Dictation::is_active)
+    }
+
     pub fn is_active(&self) -> bool {
-        let is_dictating = self.dictation.as_ref().is_some_and(Dictation::is_active);
-        is_dictating || !self.attaching.is_empty() || self.reading.is_some()
+        self.is_dictating() || !self.attaching.is_empty() || self.reading.is_some()
     }
 
     fn transcriptions(&mut self) -> impl Iterator<Item = &mut Transcription> {
