@@ -31,7 +31,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         None => ExitCode::FAILURE,
     };
     output::note(format!("error: {error:#}"));
-    if let Some(failure) = error.downcast_ref::<Failure>() {
+    if let Some(failure) = error.downcast_ref::<Failure>().filter(|f| !f.advice.is_empty()) {
         output::note(&failure.advice);
     }
     status

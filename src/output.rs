@@ -3,10 +3,12 @@
 use std::{
     fmt::Display,
     io::{self, IsTerminal, Write},
+    sync::Once,
 };
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
+use protocol::Status;
 use serde::Serialize;
 
 use crate::exit::{Exit, usage};
@@ -38,6 +40,12 @@ pub fn note(text: impl Display) {
 
 pub fn warn(text: impl Display) {
     note(format_args!("warning: {text}"));
+}
+
+/// Passes on what the engine has to say of its backend, though each new runner says it again.
+pub fn warn_of_backend(status: &Status) {
+    static SAID: Once = Once::new();
+    status.notice.iter().for_each(|notice| SAID.call_once(|| warn(notice)));
 }
 
 /// A line of progress, drawn only if it `is_wanted` and stderr is a terminal, and wiped when dropped.

@@ -67,7 +67,7 @@ fn example(setting: &Setting) -> String {
         "seed" => "7",
         "max_tokens" => "1024",
         "cache_limit" => r#""512 MB""#,
-        "memory_limit" => r#""8 GiB""#,
+        "memory_limit" | "wired_limit" => r#""8 GiB""#,
         "max_ops_per_buffer" | "max_mb_per_buffer" => "50",
         "cpu_cache_dir" | "ptx_cache_dir" => r#""~/kernels""#,
         _ => setting.default.trim_start_matches("the model's, else "),

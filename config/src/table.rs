@@ -92,7 +92,7 @@ pub static SETTINGS: &[Setting] = &[
 
     mlx("mlx.cache_limit", Kind::Size { min: 0 }, ALL, Live, "MLX's, by device", "Freed buffers that MLX keeps for reuse; 0 keeps none"),
     mlx("mlx.memory_limit", Kind::Size { min: 16 << 20 }, ALL, Live, "MLX's, by device", "Memory that a model and its context may take"),
-    mlx("mlx.wired_limit", Kind::Size { min: 0 }, METAL, Live, "0", "Memory pinned so that it is never paged out (macOS 15 and later)"),
+    mlx("mlx.wired_limit", Kind::Size { min: 0 }, METAL, Live, "what Metal recommends", "Memory pinned so that it is never paged out (macOS 15 and later)"),
     // The check tells the truth: turning it off trades an abort for cache misses, which a chat
     // prefers, as every prompt has a new length. Look at this default again at each MLX upgrade
     // (ml-explore/mlx#4356).

@@ -42,8 +42,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (model, prefill, decode) = app.with_engine(&spec, async |engine| {
         engine.commands.send(Command::Load(spec.clone()));
         let model = loop {
-            if let Event::Loaded(model) = next_event(engine).await? {
-                break model;
+            match next_event(engine).await? {
+                Event::Loaded(model) => break model,
+                Event::Status(status) => output::warn_of_backend(&status),
+                _ => {}
             }
         };
         let needed = depth + prompt.max(generate + 1) + 1;

@@ -28,6 +28,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let faults = fault_plan()?;
     let (engine, _log) = app.start_engine(app.config.model().as_deref())?;
     let (continue_latest, save) = (args.continue_latest, !args.no_save);
-    block_on(tui::run(tui::Options { engine, config: app.config, continue_latest, save, faults }))?;
+    let (config, suggestion) = (app.config, super::setup::offer);
+    block_on(tui::run(tui::Options { engine, config, continue_latest, save, faults, suggestion }))?;
     Ok(ExitCode::SUCCESS)
 }

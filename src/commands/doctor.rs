@@ -48,6 +48,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     {
         note(error.into());
     }
+    problems.extend(status.as_ref().and_then(|status| status.notice.clone()));
+    super::setup::offer(config).into_iter().for_each(output::note);
     let paths = [
         ("config", config.paths().config_file()),
         ("chats", database),

@@ -135,6 +135,7 @@ async fn answer(
 
     while let Some(event) = engine.events.recv().await {
         match event {
+            Event::Status(status) => progress.suspend(|| output::warn_of_backend(&status)),
             Event::Loading { fraction, .. } => {
                 progress.set_message(format!("Loading the model {}%", percent(fraction)));
             }

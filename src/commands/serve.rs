@@ -104,6 +104,7 @@ fn tell(event: Event) {
         Event::LoadFailed { model, failure } => {
             output::warn(format!("cannot load {}: {failure}. {}", model.name, failure.advice));
         }
+        Event::Status(status) => output::warn_of_backend(&status),
         Event::Halted(failure) => {
             output::warn(format!("{failure}. `kill -USR1 {}` starts it again.", process::id()));
         }

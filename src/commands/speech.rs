@@ -26,6 +26,7 @@ use crate::{
 };
 
 const STANDARD_STREAM: &str = "-";
+const NO_WORDS: &str = "the text has no words that the voice can say: it speaks English";
 /// How often to see whether the speaker has finished.
 const PLAYING_POLL: Duration = Duration::from_millis(50);
 
@@ -170,14 +171,16 @@ fn open_speaker() -> Result<Speaker> {
 }
 
 async fn play(engine: &mut Handle, request: SpeechRequest) -> Result<()> {
-    let speaker = open_speaker()?;
+    let (speaker, mut has_spoken) = (open_speaker()?, false);
     let listen = |said| {
         if let SpeechOutput::Audio(samples) = said {
             speaker.play(&samples);
+            has_spoken = true;
         }
         Ok(speaker.time_left().map(drop)?)
     };
     follow(engine, request, listen).await?;
+    ensure!(has_spoken, NO_WORDS);
     while !speaker.time_left()?.is_zero() {
         tokio::time::sleep(PLAYING_POLL).await;
     }
@@ -200,7 +203,7 @@ fn record(app: &App, request: SpeechRequest, file: &Path) -> Result<()> {
     };
     app.with_engine(None, async |engine| follow(engine, request, listen).await)?;
     status.finish_and_clear();
-    ensure!(!sound.is_empty(), "the text has no words that this voice can say: it speaks English");
+    ensure!(!sound.is_empty(), NO_WORDS);
     let wav = audio::wav(&sound, Samples::SPOKEN_RATE)?;
     if file == STANDARD_STREAM {
         return output::print_bytes(&wav);
@@ -229,6 +232,7 @@ async fn follow(
     engine.commands.send(Command::Speech(Box::new(request)));
     while let Some(event) = engine.events.recv().await {
         match event {
+            Event::Status(status) => output::warn_of_backend(&status),
             Event::Speech { output, .. } => listen(output)?,
             Event::Finished { reason: FinishReason::Cancelled, .. } => break,
             Event::Finished { .. } => return Ok(()),

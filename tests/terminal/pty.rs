@@ -63,6 +63,7 @@ pub fn chat_with(engine: protocol::Handle) -> anyhow::Result<()> {
         continue_latest: false,
         save: true,
         faults: Default::default(),
+        suggestion: |_| None,
     };
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(tui::run(options))
 }

@@ -38,4 +38,6 @@ pub struct Options {
     /// Whether what is written in this run goes to disk. Saved chats can be read either way.
     pub save: bool,
     pub faults: protocol::FaultPlan,
+    /// Finds something to tell the user at the start, such as that a GPU is idle. It may block.
+    pub suggestion: fn(&config::Config) -> Option<String>,
 }

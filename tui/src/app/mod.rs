@@ -190,6 +190,15 @@ impl App {
         app.read_config();
         app.open_first_chat(options.continue_latest);
         app.find_first_model();
+        let (suggestion, config) = (options.suggestion, app.config.clone());
+        app.post.spawn(
+            move || suggestion(&config),
+            |app, found| {
+                if let Some(words) = found {
+                    app.notify(Topic::Backend, Tone::Info, words);
+                }
+            },
+        );
         Ok((app, mail))
     }
 
@@ -228,6 +237,14 @@ impl App {
         if self.has_screen::<SettingsPanel>() {
             self.engine.send(Command::Report);
         }
+    }
+
+    fn engine_reported(&mut self, status: Status) {
+        let told = self.status.as_ref().and_then(|old| old.notice.as_ref());
+        if let Some(words) = status.notice.as_ref().filter(|&words| Some(words) != told) {
+            self.notify(Topic::Backend, Tone::Warning, format::sentence(words));
+        }
+        self.status = Some(status);
     }
 
     fn saving_changed(&mut self, state: SaveState) {

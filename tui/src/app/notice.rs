@@ -24,6 +24,7 @@ pub enum Topic {
     Store,
     Repair,
     Prompt,
+    Backend,
     Server,
     Dictation,
     Recording,

@@ -127,7 +127,7 @@ impl App {
             Event::Loading { model, fraction } => self.models.loading = Some((model, fraction)),
             Event::Loaded(info) => self.model_loaded(info),
             Event::LoadFailed { model, failure } => self.load_failed(&model, &failure),
-            Event::Status(status) => self.status = Some(status),
+            Event::Status(status) => self.engine_reported(status),
             Event::Halted(failure) => (self.halted, self.models.loading) = (Some(failure), None),
             Event::Started { id, prompt } => self.started(id, prompt),
             Event::Prefill { id, done, .. } => {

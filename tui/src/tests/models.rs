@@ -88,3 +88,17 @@ fn the_panel_edits_for_one_model_and_a_new_context_reloads_it() {
     assert_eq!(rig.press("esc").send("Hi").sampling.temperature, Some(0.0));
     assert_eq!(rig.app.config.sampling("acme/other").temperature, None);
 }
+
+#[test]
+fn an_idle_gpu_and_one_that_did_not_start_are_each_told_once() {
+    let mut rig =
+        Rig::ready(Home::new(""), |options| options.suggestion = |_| Some("A GPU is idle".into()));
+    rig.see("A GPU is idle").press("esc");
+    let Event::Status(mut report) = status(Hosting::Runner) else { unreachable!() };
+    report.notice = Some("CUDA did not start".into());
+    for is_new in [true, false] {
+        rig.app.hear(Event::Status(report.clone()));
+        assert_eq!(rig.shows("CUDA did not start"), is_new);
+        rig.press("esc");
+    }
+}

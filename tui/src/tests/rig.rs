@@ -134,6 +134,7 @@ impl Rig {
             continue_latest: false,
             save: true,
             faults: Default::default(),
+            suggestion: |_| None,
         };
         adjust(&mut options);
         let hub = hub::Hub::from_variables(home.0.path(), |name| {

@@ -110,7 +110,9 @@ impl App {
         let is_all_said = now.1 && reading.sentences.is_empty() && reading.job.request.is_none();
         if is_all_said && left.is_zero() {
             if !reading.has_spoken {
-                self.say("This message has nothing to read aloud; code is left out");
+                self.say(
+                    "This message has nothing to read aloud: the voice says English, and no code",
+                );
             }
             self.speech.reading = None;
         }

@@ -117,7 +117,9 @@ impl App {
         };
         let is_sent = self.is_awaiting_transcripts();
         self.drafting.withdraw();
-        let Err(failure) = outcome else { return self.insert_dictated(&dictation.transcription, is_sent) };
+        let Err(failure) = outcome else {
+            return self.insert_dictated(&dictation.transcription, is_sent);
+        };
         // A download can fail while the user is still speaking.
         let microphone = dictation.microphone.take();
         let unfinished = microphone.as_ref().map(|microphone| microphone.take().into());
