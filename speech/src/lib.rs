@@ -20,4 +20,4 @@ pub use catalog::{
     DEFAULT_KOKORO, DEFAULT_VOICE, DEFAULT_WHISPER, LANGUAGES, MAX_REQUEST_CHARACTERS, VOICES,
     WHISPER_FILES, check_language, check_request_text, check_speed, check_voice, kokoro_files,
 };
-pub use narration::{Narration, prose, sentence_starts};
+pub use narration::{Narration, prose};

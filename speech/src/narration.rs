@@ -19,7 +19,7 @@ pub fn prose(markdown: &str) -> String {
 }
 
 /// Where each sentence of `text` but the first starts.
-pub fn sentence_starts(text: &str) -> impl Iterator<Item = usize> {
+fn sentence_starts(text: &str) -> impl Iterator<Item = usize> {
     let is_end = |before: &str| {
         let word = before.split_whitespace().next_back().and_then(|word| word.strip_suffix('.'));
         let word = word.unwrap_or_default().trim_start_matches('(');

@@ -8,7 +8,10 @@ use protocol::{Event, Failure, RequestId, Samples, SpeechOutput, SpeechTask};
 use speech::Narration;
 
 use super::{App, Job, close};
-use crate::app::{Tone, Topic};
+use crate::{
+    app::{Tone, Topic},
+    keys::Action,
+};
 
 /// How much sound is made ahead of the speaker. More would be wasted if the user stops it.
 const AHEAD: Duration = Duration::from_secs(15);
@@ -125,7 +128,8 @@ impl App {
 
     pub(super) fn reading_failed(&mut self, id: RequestId, failure: &Failure) {
         if self.speech.reading.take_if(|reading| reading.job.id == id).is_some() {
-            self.report(Topic::Reading, failure, "");
+            let notice = self.report(Topic::Reading, failure, "");
+            notice.hints.insert(0, (Action::Speak, "try again").into());
         }
     }
 
