@@ -124,6 +124,7 @@ fn what_cannot_be_honoured_is_named_and_never_reaches_the_engine() {
     let mut cases = vec![
         (json!({ "messages": [] }), "messages"),
         (json!({ "messages": null }), "messages"),
+        (json!({ "messages": vec![0; 10_001] }), "messages"),
         (message(json!("Hi")), "messages[0]"),
         (message(json!({ "role": "function", "content": "" })), "messages[0].role"),
         (message(json!({ "role": "user" })), "messages[0].content"),

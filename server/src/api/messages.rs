@@ -5,13 +5,14 @@ use serde_json::{Map, Value, json};
 
 use super::{error::ApiError, fields::Fields};
 
+const MOST_MESSAGES: usize = 10_000;
 const MOST_TOOLS: usize = 128;
 const LONGEST_TOOL_NAME: usize = 64;
 
 pub fn messages(request: &mut Fields) -> Result<Vec<Message>, ApiError> {
     let given: Vec<Value> = request.require("messages")?;
-    if given.is_empty() {
-        return Err(request.invalid("messages", "must hold at least one message"));
+    if !(1..=MOST_MESSAGES).contains(&given.len()) {
+        return Err(request.invalid("messages", format!("must hold 1 to {MOST_MESSAGES} messages")));
     }
     Fields::each("messages", given).map(|fields| message(fields?)).collect()
 }

@@ -185,7 +185,7 @@ impl Transcript {
                 let language = languages.find(|(code, _)| Some(*code) == self.language.as_deref());
                 let segments = self.segments.iter().enumerate().map(|(id, segment)| {
                     let Segment { start, end, text, tokens } = segment;
-                    let [start, end] = [start, end].map(Duration::as_secs_f64);
+                    let [start, end] = [start, end].map(|time| time.as_millis() as f64 / 1e3);
                     json!({ "id": id, "start": start, "end": end, "text": text, "tokens": tokens })
                 });
                 http::json(&json!({
