@@ -6,6 +6,7 @@ from typing import Any
 
 import mlx.core as mx
 from mlx_lm.utils import quantize_model
+
 from tiny_checkpoints import DATA, Case, Config, write
 from tiny_families import BASE, QWEN3_MOE
 

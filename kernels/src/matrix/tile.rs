@@ -258,9 +258,10 @@ fn integers<S: Simd, const CODES: u8, const FOURS: usize, const P: usize, const 
     let mut sums = [[s.zero(); T]; P];
     let (mut header, mut at, mut left) = (0, groups.start, 0);
     let paced_bytes = groups.bytes.div_ceil(runs);
+    assert_eq!(groups.bytes, groups.header + runs * run_bytes);
     assert!(panels.iter().all(|panel| panel.len() == panels[0].len()));
     for x in x {
-        // SAFETY: `x` has a run for each of those in the panels' whole groups.
+        // SAFETY: `x` has a run for each of those in the panels' whole groups, whose sizes are checked above.
         let bytes =
             |p: usize, at: usize, len: usize| unsafe { panels[p].get_unchecked(at..at + len) };
         if CODES == TABLE || left == 0 {
