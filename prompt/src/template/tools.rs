@@ -144,7 +144,9 @@ impl History<'_> {
 
     fn result(&mut self, result: &Message) -> Json {
         if !self.abilities.tool_role {
-            return said("user", &format!("<tool_response>\n{}\n</tool_response>", result.content));
+            // A small model would copy tags into its answer.
+            let text = format!("The function returned: {}\nNow answer in words.", result.content);
+            return said("user", &text);
         }
         let mut message = said("tool", &result.content);
         if let Some(id) = &result.tool_call_id {
