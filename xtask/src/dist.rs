@@ -80,9 +80,7 @@ fn lay_out(built: &Built, root: &Path) -> Result<()> {
         }
     }
     let documents = root.join("share/doc/mlxchat");
-    for name in ["README.md", "CHANGELOG.md"] {
-        copy(&workspace().join(name), &documents.join(name))?;
-    }
+    copy(&workspace().join("README.md"), &documents.join("README.md"))?;
     for page in files(&workspace().join("docs"))? {
         copy(&page, &documents.join(page.strip_prefix(workspace())?))?;
     }
