@@ -8,7 +8,8 @@ pub fn read(file: &Path) -> Result<Vec<u8>, ModelError> {
 }
 
 pub fn read_text(file: &Path) -> Result<String, ModelError> {
-    fs::read_to_string(file).map_err(|cause| ModelError::io(file, cause))
+    let text = fs::read_to_string(file).map_err(|cause| ModelError::io(file, cause))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 pub fn read_json<T: DeserializeOwned>(file: &Path) -> Result<T, ModelError> {

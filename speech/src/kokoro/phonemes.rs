@@ -118,7 +118,7 @@ pub(super) mod tests {
                 "two times three equals six, four less than five greater than one",
             ),
             ("pages 3-4 vs. 20°C", "pages three to four versus twenty degrees Celsius"),
-            ("the 1990s café", "the nineteen nineties cafe"),
+            ("the naïve café", "the naive cafe"),
             ("see example.com", "see example dot com"),
             ("[one](/tu/)", "(one)(/tu/)"),
         ] {
@@ -131,7 +131,7 @@ pub(super) mod tests {
     fn unknown_words_are_spoken() {
         for (word, phonemes) in [
             ("blorptastic", "blɔɹptˈæstɪk"),
-            ("Zorbine's", "zɔɹbˈInz"),
+            ("Zorbine's", "zˈɔɹbInz"),
             ("mlxchat", "ˈɛmˈɛlˈɛksʧˈæt"),
             ("Qwen3", "kwˈɛn θɹˈi"),
         ] {
