@@ -32,16 +32,18 @@ fn ask(
     Ok(outputs)
 }
 
-#[test]
-fn a_fault_in_speech_fails_one_request_and_speech_and_chat_go_on() {
+pub fn hearing() -> SpeechRequest {
     let clip = include_bytes!("../../engine/tests/data/speech/weather.pcm").as_chunks().0;
     let samples: Vec<f32> =
         clip.iter().map(|&pair| f32::from(i16::from_le_bytes(pair)) / 32768.0).collect();
-    let hearing = SpeechRequest::new(
+    SpeechRequest::new(
         fetched("openai/whisper-tiny", &speech::WHISPER_FILES),
         SpeechTask::Transcribe { samples: samples.into(), language: None },
-    );
+    )
+}
 
+#[test]
+fn a_fault_in_speech_fails_one_request_and_speech_and_chat_go_on() {
     let (folder, [table, weights, voice]) =
         (TempDir::new().unwrap(), speech::kokoro_files("af_sky").unwrap());
     let published = fetched(speech::DEFAULT_KOKORO, &[&table, &weights]);
@@ -54,7 +56,7 @@ fn a_fault_in_speech_fails_one_request_and_speech_and_chat_go_on() {
     let task = SpeechTask::Speak { text: "No.".into(), voice: "af_sky".into(), speed: 4.0 };
     let reading = SpeechRequest::new(folder.path().into(), task);
 
-    let mut client = Client::start(Hosting::Runner);
+    let (hearing, mut client) = (hearing(), Client::start(Hosting::Runner));
     assert_eq!(ask(&mut client, &hearing, "abort").unwrap_err().kind, FailureKind::Crash);
     let reply = client.ask(story("ok")).finished();
     for (request, mismatch) in [(hearing, "build: [reshape]"), (reading, "build: [matmul]")] {

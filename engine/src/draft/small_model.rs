@@ -93,3 +93,37 @@ impl<B: Backend> SmallModel<B> {
         self.backend.bytes_outside_mlx(self.read.len())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        backend::cpu::CpuBackend,
+        testing::{Tiny, options, tokens},
+    };
+
+    #[test]
+    fn wrong_guesses_leave_no_trace_and_little_to_read_again_in_any_kind_of_cache() {
+        let sampler = Sampler {
+            temperature: 0.0,
+            top_k: 0,
+            top_p: 1.0,
+            min_p: 0.0,
+            repetition_penalty: 1.0,
+            seed: 0,
+        };
+        for family in ["llama", "gemma3", "qwen3_5", "lfm2"] {
+            let (folder, options) = (Tiny::family(family).write(), options(Isa::best(), 1));
+            let mut model = SmallModel::<CpuBackend>::load(folder.path(), &options).unwrap();
+            let guessed = tokens(1, 46);
+            for read in 40..=guessed.len() {
+                model.pick(&guessed[..read], 40, &sampler).unwrap();
+            }
+            let truth = [&guessed[..42], &[7]].concat();
+            assert!(model.backlog(&truth) <= 3, "{family}");
+            let warm = model.pick(&truth, truth.len(), &sampler).unwrap();
+            model.forget();
+            assert_eq!(warm, model.pick(&truth, truth.len(), &sampler).unwrap(), "{family}");
+        }
+    }
+}
