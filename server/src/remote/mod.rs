@@ -135,7 +135,9 @@ impl Calls {
 
 impl Line {
     fn send(&self, event: Event) {
-        let _ = self.events.as_ref().map(|events| events.send(event));
+        if let Some(events) = &self.events {
+            let _ = events.send(event);
+        }
     }
 
     fn report(&mut self, id: RequestId, events: impl FnOnce(&mut Call) -> Vec<Event>) {
