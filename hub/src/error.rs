@@ -56,7 +56,7 @@ pub enum HubError {
     #[error("the draft model cannot be used: {0}")]
     Draft(Box<Self>),
     #[error("{cause}")]
-    OtherForm { cause: ModelError, nearest: RepoId },
+    OtherForm { cause: Box<ModelError>, nearest: RepoId },
     #[error(transparent)]
     Model(#[from] ModelError),
 }

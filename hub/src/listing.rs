@@ -43,7 +43,7 @@ pub struct Listed {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Shape {
-    Config(ModelConfig),
+    Config(Box<ModelConfig>),
     Suggested(&'static Suggestion),
 }
 
@@ -120,7 +120,7 @@ impl Hub {
             // The short name resolves to the first model that has it.
             let is_first = names.insert(name.to_lowercase());
             let name = if is_first { name } else { folder.display().to_string() };
-            let shape = read_whole(&folder).map(Shape::Config).map_err(unusable);
+            let shape = read_whole(&folder).map(Box::new).map(Shape::Config).map_err(unusable);
             let bytes = folder_bytes(&folder);
             models.push(Listed { name, source, folder: Some(folder), bytes, note: "", shape });
         }
@@ -149,9 +149,10 @@ fn list_cached(cached: &Cached) -> Listed {
     let snapshots = cached.snapshots();
     let whole = snapshots.iter().find(|snapshot| is_whole(snapshot));
     let (bytes, shape) = match whole {
-        Some(folder) => {
-            (folder_bytes(folder), ModelConfig::read(folder).map(Shape::Config).map_err(unusable))
-        }
+        Some(folder) => (
+            folder_bytes(folder),
+            ModelConfig::read(folder).map(Box::new).map(Shape::Config).map_err(unusable),
+        ),
         None => {
             let begun = snapshots.iter().find(|snapshot| !children(snapshot).is_empty());
             let outlook = match begun.map(|snapshot| read_whole(snapshot)) {

@@ -32,7 +32,7 @@ impl Hub {
             converted.chain(original.clone()).filter(|one| one != repo).collect();
         candidates.dedup();
         match candidates.into_iter().find(|candidate| self.would_run(candidate)) {
-            Some(nearest) => HubError::OtherForm { cause, nearest },
+            Some(nearest) => HubError::OtherForm { cause: cause.into(), nearest },
             None => cause.into(),
         }
     }

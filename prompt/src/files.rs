@@ -33,7 +33,8 @@ pub const SUPPORT_FILES: [&str; 9] = [
     TOKENIZER,
 ];
 
-pub(crate) fn read_text(file: &Path) -> Result<String, ModelError> {
+/// Without a byte-order mark.
+pub fn read_text(file: &Path) -> Result<String, ModelError> {
     let text = fs::read_to_string(file).map_err(|cause| ModelError::io(file, cause))?;
     Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
 }

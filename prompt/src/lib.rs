@@ -26,7 +26,7 @@ mod weights;
 
 pub use config::{ModelConfig, run_bits};
 pub use error::{ModelError, PromptError};
-pub use files::{CONFIG, SUPPORT_FILES, TOKENIZER, WEIGHT_INDEX};
+pub use files::{CONFIG, SUPPORT_FILES, TOKENIZER, WEIGHT_INDEX, read_text};
 pub use footprint::{Footprint, KEPT_STEPS, KEPT_TURNS, RING_SLACK};
 pub use format::{ChatFormat, Prompt};
 pub use memory::{DoesNotFit, available_memory, fit, fit_sizes, size};

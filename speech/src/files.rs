@@ -1,15 +1,10 @@
 use std::{fs, path::Path};
 
-use prompt::ModelError;
+use prompt::{ModelError, read_text};
 use serde::de::DeserializeOwned;
 
 pub fn read(file: &Path) -> Result<Vec<u8>, ModelError> {
     fs::read(file).map_err(|cause| ModelError::io(file, cause))
-}
-
-pub fn read_text(file: &Path) -> Result<String, ModelError> {
-    let text = fs::read_to_string(file).map_err(|cause| ModelError::io(file, cause))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 pub fn read_json<T: DeserializeOwned>(file: &Path) -> Result<T, ModelError> {

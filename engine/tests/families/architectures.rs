@@ -150,7 +150,8 @@ fn only_normed(graph: &Graph, node: usize) -> bool {
 
 #[test]
 fn dropping_any_feature_breaks_the_match() {
-    let everywhere: [(&str, fn(&mut Graph)); 5] = [
+    type Change = fn(&mut Graph);
+    let everywhere: [(&str, Change); 5] = [
         ("biases", |graph| graph.matrices.iter_mut().for_each(|matrix| matrix.has_bias = false)),
         ("its activation", |graph| {
             graph.matrices.iter_mut().flat_map(|matrix| &mut matrix.gating).for_each(|gating| {

@@ -19,7 +19,7 @@ pub struct Transcriber {
 impl Transcriber {
     pub fn read(folder: &Path, rules: &Rules) -> Result<Self, ModelError> {
         let file = &folder.join(prompt::TOKENIZER);
-        let tokenizer = tokenizers::from_str(&crate::files::read_text(file)?)
+        let tokenizer = tokenizers::from_str(&prompt::read_text(file)?)
             .map_err(|cause| ModelError::damaged(file, cause))?;
         Ok(Self {
             tokenizer,
