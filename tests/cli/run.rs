@@ -13,7 +13,8 @@ use crate::{
     support::{self, Home, Ran},
 };
 
-const FRANCE: &str = "What is the capital of France?";
+/// In float32, each token of the answer leads its runner-up by 1.6 or more, which no rounding undoes.
+const FRANCE: &str = "What is the capital of France? Answer briefly.";
 const PARIS: &str = "The capital of France is Paris.";
 
 #[test]
@@ -51,7 +52,7 @@ fn json_has_the_answer_and_its_figures_in_both_hostings() {
     }
     let want = json!({
         "text": PARIS, "reasoning": "", "tokens": [504, 3575, 282, 4649, 314, 7042, 30],
-        "finish_reason": "stop", "error": null, "bits": 8, "prompt_tokens": 37, "cached_tokens": 0,
+        "finish_reason": "stop", "error": null, "bits": 8, "prompt_tokens": 40, "cached_tokens": 0,
         "first_token_ms": null, "decode_tok_s": null, "draft_gain": null,
     });
     assert_eq!(answer, want);
