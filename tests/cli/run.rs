@@ -53,7 +53,7 @@ fn json_has_the_answer_and_its_figures_in_both_hostings() {
     let want = json!({
         "text": PARIS, "reasoning": "", "tokens": [504, 3575, 282, 4649, 314, 7042, 30],
         "finish_reason": "stop", "error": null, "bits": 8, "prompt_tokens": 40, "cached_tokens": 0,
-        "first_token_ms": null, "decode_tok_s": null, "draft_gain": null,
+        "first_token_ms": null, "decode_tok_s": null, "draft_gain": null, "remote": null,
     });
     assert_eq!(answer, want);
 
