@@ -121,5 +121,6 @@ fn main() -> Result<()> {
         store.delete(id)?;
         time(&format!("erase {name}"), 1, || Ok(store.erase_deleted()?))?;
     }
-    Ok(())
+    chats[1..].iter().step_by(9).try_for_each(|chat| store.delete(chat.id))?;
+    time("erase 100 chats from all over the database", 1, || Ok(store.erase_deleted()?))
 }

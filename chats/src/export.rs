@@ -1,7 +1,10 @@
-use jiff::tz::TimeZone;
-use serde_json::{Value, json};
+//! A chat as Markdown and as JSON.
 
-use crate::{Chat, Ending, Message, Reply};
+use jiff::{Timestamp, tz::TimeZone};
+use protocol::{Role, Sampling};
+use serde::Serialize;
+
+use crate::{Attachment, Chat, Ending, Message, Reply};
 
 impl Chat {
     /// The branch in view, to read.
@@ -13,15 +16,16 @@ impl Chat {
 
     /// Every branch, with all that is known of each message.
     pub fn to_json(&self) -> String {
-        let chat = json!({
-            "format": 1,
-            "id": self.id().to_string(),
-            "title": self.title(),
-            "created": self.created(),
-            "path": self.path().map(|message| message.id.to_string()).collect::<Vec<_>>(),
-            "messages": self.messages().iter().map(message_json).collect::<Vec<_>>(),
-        });
-        format!("{chat:#}\n")
+        let chat = ChatJson {
+            format: 1,
+            id: self.id().to_string(),
+            title: self.title(),
+            created: self.created(),
+            path: self.path().map(|message| message.id.to_string()).collect(),
+            messages: self.messages().iter().map(message_json).collect(),
+        };
+        // Only a map whose keys are not text could fail.
+        serde_json::to_string_pretty(&chat).unwrap_or_default() + "\n"
     }
 }
 
@@ -67,40 +71,81 @@ fn closed(text: &str) -> String {
     format!("{}\n{closer}", text.trim_end_matches('\n'))
 }
 
-fn message_json(message: &Message) -> Value {
-    json!({
-        "id": message.id.to_string(),
-        "parent": message.parent.map(|parent| parent.to_string()),
-        "role": message.role(),
-        "created": message.created,
-        "text": message.text,
-        "reasoning": message.reasoning,
-        "attachments": message.attachments,
-        "reply": message.reply.as_deref().map(reply_json),
-    })
+#[derive(Serialize)]
+struct ChatJson<'a> {
+    format: u32,
+    id: String,
+    title: &'a str,
+    created: Timestamp,
+    path: Vec<String>,
+    messages: Vec<MessageJson<'a>>,
 }
 
-fn reply_json(reply: &Reply) -> Value {
+#[derive(Serialize)]
+struct MessageJson<'a> {
+    id: String,
+    parent: Option<String>,
+    role: Role,
+    created: Timestamp,
+    text: &'a str,
+    reasoning: &'a str,
+    attachments: &'a [Attachment],
+    reply: Option<ReplyJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct ReplyJson<'a> {
+    model: &'a str,
+    bits: Option<u8>,
+    context: Option<usize>,
+    system: Option<&'a str>,
+    sampling: Sampling,
+    max_tokens: Option<usize>,
+    request: Option<String>,
+    ending: &'static str,
+    error: Option<&'a str>,
+    reasoning_ms: u128,
+    prompt_tokens: usize,
+    reply_tokens: usize,
+    first_token_ms: u128,
+    decode_tok_s: Option<f64>,
+}
+
+fn message_json(message: &Message) -> MessageJson<'_> {
+    MessageJson {
+        id: message.id.to_string(),
+        parent: message.parent.map(|parent| parent.to_string()),
+        role: message.role(),
+        created: message.created,
+        text: &message.text,
+        reasoning: &message.reasoning,
+        attachments: &message.attachments,
+        reply: message.reply.as_deref().map(reply_json),
+    }
+}
+
+fn reply_json(reply: &Reply) -> ReplyJson<'_> {
     let (ending, error) = match &reply.ending {
-        Some(Ending::Failed(failure)) => (json!("failed"), Some(&failure.message)),
-        ending => (json!(ending.as_ref().unwrap_or(&Ending::Interrupted)), None),
+        Some(Ending::Complete) => ("complete", None),
+        Some(Ending::Length) => ("length", None),
+        Some(Ending::Stopped) => ("stopped", None),
+        Some(Ending::Failed(failure)) => ("failed", Some(&*failure.message)),
+        Some(Ending::Interrupted) | None => ("interrupted", None),
     };
-    // Through text, or an f32 of 0.7 would come out as 0.699999988079071.
-    let sampling = serde_json::to_string(&reply.sampling).and_then(|text| text.parse::<Value>());
-    json!({
-        "model": reply.model,
-        "bits": reply.bits,
-        "context": reply.context,
-        "system": reply.system,
-        "sampling": sampling.ok(),
-        "max_tokens": reply.max_tokens,
-        "request": reply.request.map(|id| id.to_string()),
-        "ending": ending,
-        "error": error,
-        "reasoning_ms": reply.reasoning_time.as_millis() as u64,
-        "prompt_tokens": reply.stats.prompt_tokens,
-        "reply_tokens": reply.stats.reply_tokens,
-        "first_token_ms": reply.stats.first_token.as_millis() as u64,
-        "decode_tok_s": reply.stats.decode_tok_s(),
-    })
+    ReplyJson {
+        model: &reply.model,
+        bits: reply.bits,
+        context: reply.context,
+        system: reply.system.as_deref(),
+        sampling: reply.sampling,
+        max_tokens: reply.max_tokens,
+        request: reply.request.map(|id| id.to_string()),
+        ending,
+        error,
+        reasoning_ms: reply.reasoning_time.as_millis(),
+        prompt_tokens: reply.stats.prompt_tokens,
+        reply_tokens: reply.stats.reply_tokens,
+        first_token_ms: reply.stats.first_token.as_millis(),
+        decode_tok_s: reply.stats.decode_tok_s(),
+    }
 }

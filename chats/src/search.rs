@@ -64,9 +64,9 @@ fn fold(text: &str) -> String {
 
 /// FTS5's `ascii` tokenizer splits at punctuation, so that becomes its full-width form, which
 /// folding never leaves. No query can then hold FTS syntax either.
-fn without_punctuation(folded: &str) -> String {
+fn without_punctuation(folded: &str) -> impl Iterator<Item = char> {
     let wide = |c: char| char::from_u32(c as u32 + 0xfee0).filter(|_| c.is_ascii_punctuation());
-    folded.chars().map(|c| wide(c).unwrap_or(c)).collect()
+    folded.chars().map(move |c| wide(c).unwrap_or(c))
 }
 
 fn runs(word: &str, length: usize) -> impl Iterator<Item = &str> {
@@ -78,15 +78,11 @@ fn runs(word: &str, length: usize) -> impl Iterator<Item = &str> {
 /// What the index holds for `text`. A change here or in [`fold_char`] needs a migration that builds
 /// the index again.
 pub(crate) fn index_terms(text: &str) -> String {
-    let text = without_punctuation(&fold(text));
-    let different: HashSet<_> = words(&text).collect();
-    let mut terms = String::new();
-    for word in different {
-        for run in (1..=LONGEST_RUN).flat_map(|length| runs(word, length)) {
-            terms.extend([run, " "]);
-        }
-    }
-    terms
+    let folded = fold(text);
+    let different: HashSet<_> = words(&folded).collect();
+    let all = |word| (1..=LONGEST_RUN).flat_map(move |length| runs(word, length));
+    let different: HashSet<_> = different.into_iter().flat_map(all).collect();
+    different.into_iter().flat_map(|run| without_punctuation(run).chain([' '])).collect()
 }
 
 pub(crate) struct Query {
@@ -101,7 +97,8 @@ impl Query {
     }
 
     pub fn index_expression(&self) -> String {
-        let words: Vec<_> = self.words.iter().map(|word| without_punctuation(word)).collect();
+        let words: Vec<String> =
+            self.words.iter().map(|word| without_punctuation(word).collect()).collect();
         let all = words.iter().flat_map(|word| runs(word, word.chars().count().min(LONGEST_RUN)));
         let all: Vec<_> = all.collect();
         let spread = all.iter().step_by(all.len().div_ceil(QUERY_RUNS));

@@ -71,8 +71,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn remove(store: &mut Store, ids: &[String], yes: bool) -> Result<ExitCode> {
-    let doomed: Vec<_> = ids.iter().map(|id| find(store, id)).collect::<Result<_>>()?;
-    let lines: String = doomed.iter().map(line).collect();
+    let chats = by_id(store)?;
+    let doomed: Vec<_> = ids.iter().map(|id| find(&chats, id)).collect::<Result<_>>()?;
+    let lines: String = doomed.iter().copied().map(line).collect();
     if !yes && !output::confirm(&format!("Erase for good?\n{lines}"))? {
         return Ok(ExitCode::FAILURE);
     }
@@ -82,19 +83,23 @@ fn remove(store: &mut Store, ids: &[String], yes: bool) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn find(store: &Store, id: &str) -> Result<Summary> {
-    let mut chats = store.list()?;
-    chats.retain(|chat| !id.is_empty() && chat.id.to_string().starts_with(id));
-    match chats.len() {
-        0 => bail!("there is no chat `{id}`; `mlxchat chats list` shows the ids"),
-        1 => Ok(chats.remove(0)),
-        count => bail!("{count} chats have an id that starts with `{id}`; give more of it"),
+fn by_id(store: &Store) -> Result<Vec<(String, Summary)>> {
+    Ok(store.list()?.into_iter().map(|chat| (chat.id.to_string(), chat)).collect())
+}
+
+fn find<'a>(chats: &'a [(String, Summary)], id: &str) -> Result<&'a Summary> {
+    let start = id.trim().to_lowercase();
+    let found = chats.iter().filter(|(whole, _)| !start.is_empty() && whole.starts_with(&start));
+    match found.collect::<Vec<_>>()[..] {
+        [] => bail!("there is no chat `{id}`; `mlxchat chats list` shows the ids"),
+        [(_, chat)] => Ok(chat),
+        ref all => bail!("{} chats have an id that starts with `{id}`; give more of it", all.len()),
     }
 }
 
 fn load(store: &Store, id: Option<String>) -> Result<Chat> {
     match id {
-        Some(id) => Ok(store.load(find(store, &id)?.id)?),
+        Some(id) => Ok(store.load(find(&by_id(store)?, &id)?.id)?),
         None => store.latest()?.context("there are no chats yet"),
     }
 }

@@ -166,12 +166,12 @@ impl Store {
         if doomed.is_empty() {
             return Ok(());
         }
-        for id in doomed {
+        for &id in &doomed {
             self.copies.erase(id).map_err(|error| Error::from(error).at(&self.path))?;
-            while !self.write(|db| write::erase_some(db, id))? {
-                // Gives another copy of the app its chance to save.
-                thread::sleep(Duration::from_millis(10));
-            }
+        }
+        while !self.write(|db| write::erase_some(db, &doomed))? {
+            // Gives another copy of the app its chance to save.
+            thread::sleep(Duration::from_millis(10));
         }
         // The write-ahead log still holds the old pages.
         let emptied = self.db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");

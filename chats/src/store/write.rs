@@ -54,7 +54,8 @@ pub(super) fn apply(db: &Connection, changes: &Changes) -> Result<(), Error> {
             Edit::Retract(id) => {
                 let sql = "SELECT 1 FROM messages WHERE chat = ? AND parent = ?";
                 if !db.prepare_cached(sql)?.exists((chat.0, id.0))? {
-                    erase(db, chat, seq(db, *id)?.as_slice())?;
+                    erase(db, seq(db, *id)?.as_slice())?;
+                    erase_if_empty(db, chat)?;
                 }
             }
             Edit::Title => {
@@ -128,12 +129,13 @@ fn index(db: &Connection, message: &Message) -> Result<(), Error> {
     Ok(seq(db, message.id)?.map_or(Ok(()), |seq| index::put(db, seq, &terms))?)
 }
 
-/// Erases messages that are [`index::together`], and their chat if they were its last.
-fn erase(db: &Connection, chat: ChatId, seqs: &[i64]) -> Result<(), Error> {
+/// Erases messages that are [`index::together`].
+fn erase(db: &Connection, seqs: &[i64]) -> rusqlite::Result<()> {
     index::erase(db, seqs)?;
-    for seq in seqs {
-        run(db, "DELETE FROM messages WHERE seq = ?", [seq])?;
-    }
+    seqs.iter().try_for_each(|seq| run(db, "DELETE FROM messages WHERE seq = ?", [seq]).map(drop))
+}
+
+fn erase_if_empty(db: &Connection, chat: ChatId) -> rusqlite::Result<()> {
     if !db.prepare_cached("SELECT 1 FROM messages WHERE chat = ?")?.exists([chat.0])? {
         run(db, "DELETE FROM drafts WHERE chat = ?", [chat.0])?;
         run(db, "DELETE FROM chats WHERE id = ?", [chat.0])?;
@@ -141,15 +143,25 @@ fn erase(db: &Connection, chat: ChatId, seqs: &[i64]) -> Result<(), Error> {
     Ok(())
 }
 
-/// Erases the newest messages of a deleted chat, and says whether nothing is left to do.
-pub(super) fn erase_some(db: &Connection, chat: ChatId) -> Result<bool, Error> {
-    // Time 0 puts it past restoring, and lets any copy of the app finish the job.
-    if run(db, "UPDATE chats SET deleted = 0 WHERE id = ? AND deleted IS NOT NULL", [chat.0])? == 0
-    {
-        return Ok(true);
+/// Erases the newest messages of deleted `chats`, and says whether nothing is left to do.
+///
+/// Rewriting a table of the index is most of the work, so that is done once for all of them.
+pub(super) fn erase_some(db: &Connection, chats: &[ChatId]) -> Result<bool, Error> {
+    let mut select = db.prepare_cached("SELECT seq FROM messages WHERE chat = ?")?;
+    let (mut doomed, mut seqs) = (Vec::new(), Vec::<i64>::new());
+    for &chat in chats {
+        // Time 0 puts it past restoring, and lets any copy of the app finish the job.
+        let sql = "UPDATE chats SET deleted = 0 WHERE id = ? AND deleted IS NOT NULL";
+        if run(db, sql, [chat.0])? > 0 {
+            doomed.push(chat);
+            for seq in select.query_map([chat.0], |row| row.get(0))? {
+                seqs.push(seq?);
+            }
+        }
     }
-    let mut select = db.prepare_cached("SELECT seq FROM messages WHERE chat = ? ORDER BY seq")?;
-    let seqs: Vec<i64> = select.query_map([chat.0], |row| row.get(0))?.collect::<Result<_, _>>()?;
-    erase(db, chat, seqs.chunk_by(index::together).next_back().unwrap_or(&[]))?;
-    Ok(false)
+    seqs.sort_unstable();
+    let newest = seqs.chunk_by(index::together).next_back().unwrap_or(&[]);
+    erase(db, newest)?;
+    doomed.into_iter().try_for_each(|chat| erase_if_empty(db, chat))?;
+    Ok(newest.len() == seqs.len())
 }

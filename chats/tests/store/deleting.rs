@@ -112,10 +112,11 @@ fn writing_in_a_chat_that_another_copy_removed_saves_it_whole() {
 }
 
 #[test]
-fn a_chat_that_spans_several_index_tables_is_found_and_erased_whole() {
+fn chats_that_span_several_index_tables_are_found_and_erased_whole() {
     let folder = Folder::new();
     let mut store = folder.store();
     let first = saved(&mut store, "kept", "needle");
+    let early = saved(&mut store, "𠮷", "a");
     let mut chat = Chat::default();
     for turn in 0..2100 {
         exchange(&mut chat, "zq", if turn % 1000 == 0 { "needle 𠮷" } else { "" });
@@ -127,7 +128,8 @@ fn a_chat_that_spans_several_index_tables_is_found_and_erased_whole() {
     };
     assert_eq!(found(&store), [last.id(), chat.id(), chat.id(), chat.id(), first.id()]);
 
-    store.delete(chat.id()).unwrap();
+    let late = saved(&mut store, "𠮷", "a");
+    [chat, early, late].iter().for_each(|chat| store.delete(chat.id()).unwrap());
     store.erase_deleted().unwrap();
     assert_eq!(found(&store), [last.id(), first.id()]);
     assert!(!on_disk(&folder, "𠮷"));

@@ -98,3 +98,22 @@ fn a_hit_leads_to_its_message_on_any_branch() {
     loaded.show(hidden);
     assert_eq!(texts(&loaded), ["Sewing", &long]);
 }
+
+#[test]
+fn any_piece_of_any_message_finds_it_and_marks_whole_characters() {
+    let pieces = "a|B|ß|İ|é|e\u{301}|\u{301}|ﬃ|㎒|ｶﾞ|한|ς|👩‍💻|\"|*|(|＂|\0|\u{a0}|\n| |OR";
+    let pieces: Vec<_> = pieces.split('|').collect();
+    let mut random = fastrand::Rng::with_seed(8);
+    for _ in 0..3 {
+        let message = |_| (0..12).filter_map(|_| random.choice(&pieces).copied()).collect();
+        let messages: Vec<String> = (0..20).map(message).collect();
+        let search = searcher(&messages.iter().map(String::as_str).collect::<Vec<_>>());
+        for message in messages.iter().cycle().take(100) {
+            let piece = message.chars().skip(random.usize(..12)).take(random.usize(1..9));
+            let query: String = piece.collect();
+            let hits = search(&query);
+            let has_letters = query.contains(char::is_alphabetic);
+            assert!(!has_letters || !hits.is_empty(), "{query:?} in {message:?}");
+        }
+    }
+}
