@@ -60,7 +60,15 @@ impl Copies {
         if lines.is_empty() {
             return Ok(());
         }
+        if !self.has(changes.chat) {
+            return Err(io::ErrorKind::NotFound.into());
+        }
         File::options().append(true).open(self.file(changes.chat))?.write_all(&encode(lines)?)
+    }
+
+    /// A power cut can leave a new file empty, and that is no copy.
+    pub fn has(&self, id: ChatId) -> bool {
+        fs::metadata(self.file(id)).is_ok_and(|file| file.len() > 0)
     }
 
     pub fn write(&self, chat: &Chat) -> io::Result<()> {

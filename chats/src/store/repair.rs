@@ -112,8 +112,7 @@ impl Store {
 
     /// Copies the chats that have no copy, such as those of an earlier version.
     pub(crate) fn copy_the_rest(&self) {
-        let copied = self.copies.ids();
-        let chats = self.list().into_iter().flatten().filter(|chat| !copied.contains(&chat.id));
+        let chats = self.list().into_iter().flatten().filter(|chat| !self.copies.has(chat.id));
         chats.for_each(|chat| self.copy_afresh(chat.id));
     }
 }

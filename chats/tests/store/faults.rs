@@ -132,3 +132,21 @@ fn one_unreadable_chat_leaves_the_others_usable() {
     store.erase_deleted().unwrap();
     assert_eq!(store.list().unwrap().len(), 1);
 }
+
+#[test]
+fn a_copy_of_no_bytes_is_made_whole_again_whether_or_not_its_chat_goes_on() {
+    let folder = Folder::new();
+    let mut chats = ["goes on", "rests"].map(|text| saved(&mut folder.store(), text, "a1"));
+    for chat in &chats {
+        fs::write(folder.copies().join(format!("{}.jsonl", chat.id())), "").unwrap();
+    }
+    let library = Library::start(folder.path(), |state| panic!("{state:?}")).unwrap();
+    exchange(&mut chats[0], "q2", "a2");
+    library.save(&mut chats[0]);
+    library.close().unwrap();
+
+    fs::remove_file(folder.path()).unwrap();
+    for chat in chats {
+        assert_eq!(folder.store().load(chat.id()).unwrap().messages(), chat.messages());
+    }
+}
