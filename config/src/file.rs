@@ -79,6 +79,10 @@ pub(crate) fn parse_toml<'a>(path: &Path, text: &'a str) -> Result<Document<&'a 
         let hint = match source {
             _ if source.contains('\r') => "; save the file with LF or CRLF line endings",
             _ if source.contains('\u{a0}') => "; the line has a no-break space, so retype it",
+            _ if source.contains(['“', '”', '‘', '’']) => {
+                "; TOML takes only straight quotes"
+            }
+            _ if source.contains('\\') => "; put text with a backslash in 'single quotes'",
             _ => "",
         };
         let source: String = source.trim().chars().take_while(|&c| c != '\r').take(60).collect();

@@ -117,14 +117,11 @@ impl Config {
         self.exported.insert(setting.key, value.ok());
     }
 
-    /// Reads the file again, and says whether its values or its problems changed.
-    pub fn reload(&mut self) -> bool {
-        let before = (self.file.clone(), std::mem::take(&mut self.file_problems));
+    pub fn reload(&mut self) {
         if let Err(problem) = self.read_file() {
             self.file_problems = vec![problem];
         }
         self.once_saved.extend(self.file.values.keys().map(|(_, key)| key));
-        self.file != before.0 || self.file_problems != before.1
     }
 
     fn read_file(&mut self) -> Result<(), Problem> {

@@ -101,7 +101,7 @@ impl Kind {
                 let choice = choices.iter().find(|choice| choice.eq_ignore_ascii_case(word))?;
                 Some(choice.parse().map_or_else(|_| Value::Text((*choice).into()), Value::Integer))
             }
-            Self::Text => Some(Value::Text(text.replace("\r\n", "\n"))),
+            Self::Text => Some(Value::Text(text.replace("\r\n", "\n").replace('\r', "\n"))),
             // These reach the environment, which cannot hold a NUL.
             Self::Path => {
                 (!word.is_empty() && !word.contains('\0')).then(|| Value::Text(word.into()))

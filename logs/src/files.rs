@@ -9,7 +9,6 @@ use std::{
 
 const FILES: u64 = 4;
 const FILE_BYTES: u64 = 1 << 20;
-pub const MAX_BYTES: u64 = FILES * FILE_BYTES;
 
 pub fn current_file(folder: &Path) -> PathBuf {
     folder.join("mlxchat.log")
@@ -67,6 +66,8 @@ impl Write for Rotating {
 mod tests {
     use super::*;
     use crate::Reader;
+
+    const MAX_BYTES: u64 = FILES * FILE_BYTES;
 
     fn write(folder: &Path, copy: u32, number: u64) {
         let line = format!("time INFO {copy} test: {number:01000}\n");

@@ -95,6 +95,10 @@ pub fn problems(config: &Config) -> Vec<Problem> {
 fn check(config: &Config) -> Result<ExitCode> {
     let problems = problems(config);
     problems.iter().for_each(output::note);
+    // No mistake, since it may be on a disk that is not plugged in.
+    for folder in config.model_folders().iter().filter(|folder| !folder.is_dir()) {
+        output::warn(format!("`model_folders` names {}, which is no folder", folder.display()));
+    }
     if !problems.is_empty() {
         return Ok(ExitCode::FAILURE);
     }

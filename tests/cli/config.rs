@@ -123,3 +123,13 @@ fn doctor_reports_the_engine_the_files_and_what_is_wrong() {
         assert!(ill.code == 1 && ill.stdout.contains(part), "{part} in {ill:#?}");
     }
 }
+
+#[test]
+fn check_names_a_model_folder_that_is_not_there() {
+    let home = Home::new();
+    std::fs::create_dir(home.path().join("My Modèles")).unwrap();
+    home.write_config("model_folders = ['~/My Modèles', '~/absent']");
+    let checked = Ran::of(home.command().args(["config", "check"]).env("HOME", home.path()));
+    checked.says(0, &["absent, which is no folder"]);
+    assert!(!checked.stderr.contains("Modèles"));
+}

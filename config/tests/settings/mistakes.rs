@@ -54,15 +54,14 @@ fn the_last_good_values_stay_in_force_even_at_the_next_launch() {
     let home = Home::with("context = 100\nthreads = 1\n");
     let mut running = home.load();
     let values = |config: &Config| ["context", "threads"].map(|key| shown(config, key, None).0);
-    assert!(!running.reload());
 
     home.write("context = -5\nthreads = 2\n");
-    assert!(running.reload());
+    running.reload();
     assert_eq!(values(&running), ["100", "2"]);
     assert_eq!(values(&home.load()), ["100", "2"]);
 
     home.write("threads = 3\ncontext = \"oops\n");
-    assert!(running.reload());
+    running.reload();
     assert_eq!(values(&running), ["100", "2"]);
     assert_eq!(values(&home.load()), ["100", "1"]);
     let complaint = &problems(&running)[0];
@@ -72,14 +71,18 @@ fn the_last_good_values_stay_in_force_even_at_the_next_launch() {
     assert_eq!(problems(&home.load()), ["config.toml: it is not UTF-8 text: save it as UTF-8"]);
 
     fs::remove_file(home.file()).unwrap();
-    assert!(running.reload());
+    running.reload();
     assert_eq!((values(&running), problems(&running).len()), (["", ""].map(String::from), 0));
 }
 
 #[test]
 fn an_invisible_cause_is_named() {
-    for (text, cause) in [("# a\rbits = 4\r", "line endings"), ("bits =\u{a0}4", "no-break space")]
-    {
+    for (text, cause) in [
+        ("# a\rbits = 4\r", "line endings"),
+        ("bits =\u{a0}4", "no-break space"),
+        ("system = “Be brief.”", "straight quotes"),
+        (r#"model = "C:\Users\me""#, "single quotes"),
+    ] {
         let complaints = problems(&Home::with(text).load());
         assert!(complaints[0].contains(cause), "{complaints:?}");
     }
@@ -120,6 +123,32 @@ fn no_file_stops_the_app_and_a_save_into_any_is_whole_or_refused() {
                 assert_eq!(home.read().matches("# note").count(), text.matches("# note").count());
             }
             Err(_) => assert_eq!(home.read(), text),
+        }
+    }
+}
+
+#[test]
+fn whatever_a_setting_takes_reads_back_the_same_as_typed_text_and_from_the_file() {
+    let pieces =
+        "0|1|4|16|999999999999|.|-|e9|,| |\u{a0}|\n|\r|MB|GiB|k|on|auto|de|::1|_|~/|é|\\|\"|'|#|\0";
+    let pieces: Vec<_> = pieces.split('|').collect();
+    let (home, mut random) = (Home::with(""), fastrand::Rng::with_seed(6));
+    for _ in 0..60 {
+        let (mut lines, mut values) = (String::new(), Vec::new());
+        for setting in config::SETTINGS {
+            let mut text = || -> String {
+                (0..random.usize(1..5)).filter_map(|_| random.choice(&pieces).copied()).collect()
+            };
+            let Some(value) = (0..20).find_map(|_| setting.parse(&text()).ok()) else { continue };
+            assert_eq!(setting.parse(&value.to_string()), Ok(value.clone()));
+            lines += &format!("{} = {}\n", setting.key, value.to_toml());
+            values.push((setting, Some(value)));
+        }
+        home.write(&lines);
+        let config = home.load();
+        assert_eq!(problems(&config), [""; 0], "{lines}");
+        for (setting, value) in values {
+            assert_eq!(config.get(setting, None).value, value, "{}", setting.key);
         }
     }
 }
