@@ -109,3 +109,28 @@ fn the_external_editor_gets_the_terminal_and_the_draft() {
         .see("The text is unchanged")
         .see("│ › abc def │");
 }
+
+#[test]
+fn a_copy_is_confirmed_only_by_this_machines_clipboard_and_reaches_tmux_either_way() {
+    for (ssh, says) in [("/dev/pts/0", "Asked the terminal"), ("", "Copied the message")] {
+        let home = Home::new();
+        // Links, since a script that was just written may be refused as busy.
+        fs::write(home.path().join("load-buffer"), "/bin/cat > buffer").unwrap();
+        for (name, program) in
+            [("tmux", "/bin/sh"), ("wl-copy", "/bin/cat"), ("pbcopy", "/bin/cat")]
+        {
+            std::os::unix::fs::symlink(program, home.path().join(name)).unwrap();
+        }
+        let mut command = unloadable(&home);
+        command.env("PATH", home.path());
+        for (name, value) in [("TMUX", "1"), ("WAYLAND_DISPLAY", "1"), ("SSH_TTY", ssh)] {
+            command.env(name, value);
+        }
+        command.env_remove("SSH_CONNECTION");
+        let mut app = Pty::spawn(command, 80, 24);
+        app.see("esc dismiss").send("a é\r");
+        reply(&home, 1);
+        assert!(sent(&app.send("\tkc").see(says).output(), b"\x1b]52;c;YSDDqQ=="));
+        assert_eq!(fs::read_to_string(home.path().join("buffer")).unwrap(), "a é");
+    }
+}

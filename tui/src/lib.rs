@@ -3,7 +3,8 @@
 //! Invariant: it knows the engine only through `protocol`, and nothing of MLX.
 //! Invariant: the UI task never waits for the disk, the network or the engine, and sets no timer
 //! while nothing is happening.
-//! Invariant: only Enter sends anything to a remote model, and one is never chosen for the user.
+//! Invariant: only Enter sends any of a chat to a remote model, and one is never chosen for the user.
+//! The list of models asks each remote for its names, and for nothing else.
 //! Invariant: a frame lays out only what is on screen.
 //! Invariant: text from a model, a file or a hub reaches the terminal only as printable cells.
 #![forbid(unsafe_code)]

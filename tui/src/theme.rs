@@ -136,7 +136,7 @@ impl Theme {
         };
         Self {
             accent: fg(111, 25),
-            dim: fg(246, 242),
+            dim: fg(248, 241),
             faint: Style::new().fg(raised(0.25, 240, 250)),
             good: fg(114, 22),
             warning: fg(179, 94),
@@ -170,14 +170,16 @@ mod tests {
     }
 
     #[test]
-    fn all_text_has_enough_contrast_on_the_code_surface() {
+    fn all_text_has_enough_contrast_on_code_and_on_the_chosen_row() {
         for background in [Background::DARK, Background::LIGHT] {
             let t = Theme::new(Depth::Indexed, Some(background));
             let inks = [t.accent, t.dim, t.good, t.warning, t.error];
             for ink in inks.into_iter().chain([t.keyword, t.string, t.constant, t.function, t.kind])
             {
-                let (a, b) = (luminance(ink.fg) + 0.05, luminance(t.surface.bg) + 0.05);
-                assert!(a.max(b) / a.min(b) >= 4.5, "{ink:?} on {background:?}");
+                for tint in [t.surface, t.chosen] {
+                    let (a, b) = (luminance(ink.fg) + 0.05, luminance(tint.bg) + 0.05);
+                    assert!(a.max(b) / a.min(b) >= 4.5, "{ink:?} on {tint:?}");
+                }
             }
         }
     }

@@ -4,9 +4,11 @@ use crossterm::event::KeyEvent;
 
 use super::{App, Effect, Topic};
 use crate::{
+    composer::mention,
     keys::{Action, Scope, typed_char},
     screens::{self, ChatList, Help, LogView, ModelList, Outcome, Purpose, SettingsPanel},
     terminal::Input,
+    text,
 };
 
 const WHEEL_ROWS: isize = 3;
@@ -20,9 +22,9 @@ impl App {
             }
             Input::Paste(text) => {
                 self.dismiss(Topic::Key);
+                let text = text::file_text(&text);
                 if self.on_top_screen(|screen, app| screen.paste(app, &text)).is_none() {
-                    self.transcript.select(None);
-                    self.composer.editor.paste(&text);
+                    self.paste_in_draft(&text);
                 }
             }
             Input::Wheel(notches) => {
@@ -96,8 +98,9 @@ impl App {
                 self.new_chat();
             }
             Action::Chats => self.toggle(|app| ChatList::open(app, argument)),
-            Action::Models if !argument.is_empty() => self.use_model(argument),
+            Action::Models if !argument.is_empty() => self.use_model(&mention::argument(argument)),
             Action::Models => self.toggle(|app| ModelList::open(app, Purpose::Switch)),
+            Action::Settings if screens::set_from_command(self, argument) => {}
             Action::Settings => {
                 let offered = self.notices.iter().rev().find_map(|notice| notice.setting.clone());
                 let offered = offered.or_else(|| self.failure_in_view()?.1.setting.clone());
@@ -132,7 +135,11 @@ impl App {
             Action::Send if self.end_recording() => {}
             Action::Send | Action::Select if self.is_selecting() => self.transcript.select(None),
             Action::Send => self.send(),
-            Action::Select => self.transcript.select(self.chat.path().len().checked_sub(1)),
+            Action::Select => {
+                let last = self.chat.path().len().checked_sub(1);
+                let hit = self.transcript.hit().and_then(|hit| self.chat.position(hit));
+                self.transcript.select(hit.or(last));
+            }
             Action::Newline => {
                 self.transcript.select(None);
                 self.composer.editor.type_char('\n');
@@ -186,7 +193,7 @@ impl App {
         } else if self.is_selecting() {
             self.transcript.select(None);
         } else if self.is_awaiting_transcripts() {
-            self.drafting.withdraw();
+            self.sending.withdraw();
         } else if self.is_busy() {
             self.stop();
         } else if !self.notices.is_empty() {

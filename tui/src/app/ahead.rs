@@ -8,13 +8,11 @@ use std::{
 use chats::MessageId;
 use protocol::{Command, Input, Message, Role};
 
-use super::App;
+use super::{App, sending::BYTES_A_TOKEN};
 use crate::composer::{attach, complete};
 
 /// How long typing must pause.
 const PAUSE: Duration = Duration::from_millis(250);
-/// A draft with more bytes than this for each token of context cannot fit.
-const BYTES_A_TOKEN: usize = 32;
 
 /// The message that the draft would follow, and its length, since a reply can be continued.
 type Tip = Option<(MessageId, usize)>;

@@ -7,7 +7,12 @@ use chats::{Chat, ChatId, MessageId};
 
 use super::{App, Tone, Topic};
 use crate::{
-    composer::attach, format, keys::Action, screens::ChatList, text, transcript::Transcript,
+    composer::{attach, mention},
+    format,
+    keys::Action,
+    screens::ChatList,
+    text,
+    transcript::Transcript,
 };
 
 const RECALLED_MESSAGES: usize = 200;
@@ -120,9 +125,7 @@ impl App {
         let Some((message, words)) = hit else { return };
         self.chat.show(message);
         self.mark_context_start();
-        if let Some(position) = self.chat.path().position(|shown| shown.id == message) {
-            self.transcript.show_hit(position, message, words);
-        }
+        self.transcript.show_hit(message, words);
     }
 
     pub fn rename_chat(&mut self, id: ChatId, title: &str) {
@@ -181,7 +184,7 @@ impl App {
 
     /// The file's ending decides between JSON and Markdown.
     pub fn export_chat(&mut self, id: ChatId, file: &str) {
-        let path = attach::path(file.trim());
+        let path = attach::path(&mention::argument(file));
         let is_json = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json"));
         let render = if is_json { Chat::to_json } else { Chat::to_markdown };
         let write = move |app: &mut App, contents: String| {

@@ -5,6 +5,7 @@ use protocol::{Failure, RequestId};
 
 use super::{App, Effect, replies::Turn};
 use crate::{
+    composer::mention,
     format,
     keys::Action,
     markdown::{CodeBlock, code_blocks},
@@ -81,7 +82,7 @@ impl App {
             RetryWith if argument.is_empty() => {
                 self.toggle(|app| ModelList::open(app, Purpose::Answer(question)))
             }
-            RetryWith => self.answer_with(argument, question),
+            RetryWith => self.answer_with(&mention::argument(argument), question),
             Continue => self.continue_reply(id),
             EditMessage => {
                 self.chat

@@ -11,6 +11,7 @@ mod notice;
 mod post;
 mod pricing;
 mod replies;
+mod sending;
 mod speech;
 
 use std::{io, time::Duration};
@@ -88,6 +89,7 @@ pub struct App {
     pub screens: Vec<Box<dyn Screen>>,
     pub notices: Vec<Notice>,
     drafting: drafting::Watch,
+    sending: sending::Sending,
     pricing: pricing::Pricing,
     pub ahead: ahead::Ahead,
     /// Whether the chat to start with is still being read.
@@ -154,6 +156,7 @@ impl App {
             screens: Vec::new(),
             notices: Vec::new(),
             drafting: drafting::Watch::default(),
+            sending: sending::Sending::default(),
             pricing: pricing::Pricing::default(),
             ahead: ahead::Ahead::default(),
             opening: options.continue_latest,

@@ -84,6 +84,15 @@ impl App {
         self.find_model(name, |app, found| match found {
             Ok(Located::OnDisk { name, folder }) => app.choose_model(&name, &folder),
             Ok(Located::Remote(repo)) => app.download(repo),
+            // It is likely a part of a name, as in `/model 360`.
+            Err(HubError::BadName(part)) if app.screens.is_empty() => {
+                let purpose = app.waiting.as_ref().map(|turn| Purpose::Answer(turn.after));
+                app.give_up_model();
+                app.say(format!("No model is named “{part}”"));
+                app.toggle(|app| {
+                    ModelList::open(app, purpose.unwrap_or(Purpose::Switch)).filtered(&part)
+                });
+            }
             Err(error) => app.model_unavailable(error),
         });
     }

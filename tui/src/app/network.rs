@@ -15,7 +15,7 @@ impl App {
     /// Asks nothing of the server. What was already on its way to another model stays here.
     pub(super) fn choose_remote(&mut self, spec: ModelSpec) {
         self.give_up_model();
-        self.drafting.withdraw();
+        self.sending.withdraw();
         self.dismiss(Topic::Draft);
         (self.models.chosen, self.models.draft) = (Some(spec), Some(Draft::None));
         self.price_attachments();

@@ -1,4 +1,4 @@
-//! `@path` in a draft: finding the names and reading the files.
+//! Reading the files that a draft names.
 
 use std::{
     collections::HashMap,
@@ -9,13 +9,14 @@ use std::{
 };
 
 use chats::Attachment;
+use unicode_normalization::UnicodeNormalization;
 
-use crate::{editor::Editor, format, text};
+use crate::{format, text};
 
 /// Several times what the largest context holds.
 const LARGEST_FILE: u64 = 1_000_000;
-/// What ends a sentence rather than a name.
-const PUNCTUATION: [char; 9] = [',', '.', ';', ':', '!', '?', ')', '"', '\''];
+/// No path that anyone types is longer.
+pub const LONGEST_PATH: usize = 1024;
 
 /// A second of sound, and the copies that are made of it on its way to the engine.
 const BYTES_A_SECOND: u64 = 6 * size_of::<f32>() as u64 * audio::RATE as u64;
@@ -39,6 +40,8 @@ pub fn longest_recording() -> Duration {
 pub enum Refusal {
     /// It may not have been meant as a file at all.
     Missing,
+    /// Nor may this, which a word such as `@docs` can name by chance.
+    Folder,
     Unusable(String),
     Untranscribed(Recording),
 }
@@ -46,13 +49,18 @@ pub enum Refusal {
 impl Refusal {
     /// `None` for a word such as `@ada`, which is simply text.
     pub fn words(&self, name: &str) -> Option<String> {
-        let is_pathlike = name.contains(['/', '.', ' ']) && !name.contains(['(', '{', '=']);
         match self {
-            Self::Missing => is_pathlike.then(|| format!("There is no file {name}")),
+            Self::Missing => is_pathlike(name).then(|| format!("There is no file {name}")),
+            Self::Folder => Some(format!("{name} is a folder, and only files can be attached")),
             Self::Untranscribed(_) => None,
             Self::Unusable(why) => Some(format!("{name} cannot be attached: {why}")),
         }
     }
+}
+
+/// Code such as `@app.route("/")` is not, though `notes (2).txt` is.
+fn is_pathlike(name: &str) -> bool {
+    name.contains(' ') || name.contains(['/', '.', '\\']) && !name.contains(['(', '{', '='])
 }
 
 /// What a recording is attached as, so that the model knows that it has the words.
@@ -60,37 +68,29 @@ pub fn transcript_name(name: &str) -> String {
     format!("Transcript of {name}")
 }
 
-pub fn starts_word(text: &str, at: usize) -> bool {
-    text[..at].chars().next_back().is_none_or(|c| c.is_whitespace() || c == '(')
-}
-
-pub fn needs_quotes(name: &str) -> bool {
-    name.contains(char::is_whitespace) || name.ends_with(PUNCTUATION)
-}
-
-/// The different names after `@` or in `@"…"`. A folded paste is never searched.
-pub fn mentions(editor: &Editor) -> Vec<String> {
-    let mut names: Vec<&str> = Vec::new();
-    for (_, text) in editor.unfolded() {
-        for (at, _) in text.match_indices('@').filter(|found| starts_word(text, found.0)) {
-            let rest = &text[at + 1..];
-            let name = match rest.strip_prefix('"') {
-                Some(quoted) => quoted.split(['"', '\n']).next(),
-                None => rest
-                    .split(char::is_whitespace)
-                    .next()
-                    .map(|word| word.trim_end_matches(PUNCTUATION)),
-            };
-            names.extend(name.filter(|name| !name.is_empty()));
-        }
-    }
-    let mut seen = std::collections::HashSet::new();
-    names.into_iter().filter(|name| seen.insert(*name)).map(String::from).collect()
-}
-
 /// A path as it was typed, where `~` is the home folder.
 pub fn path(name: &str) -> PathBuf {
     config::expand_tilde(Path::new(name))
+}
+
+/// A file's name as macOS compares it: in any case, and however its accents are encoded.
+pub fn folded(name: &str) -> String {
+    name.to_lowercase().nfc().collect()
+}
+
+/// `path` if it exists, or else the only one that [`folded`] makes the same.
+pub fn existing(path: &Path) -> Option<PathBuf> {
+    if path.as_os_str().is_empty() || path.exists() {
+        return Some(path.into());
+    }
+    let (folder, name) = (existing(path.parent()?)?, path.file_name()?.to_str()?);
+    if folder.join(name).exists() {
+        return Some(folder.join(name));
+    }
+    let (wanted, entries) = (folded(name), fs::read_dir(Path::new(".").join(&folder)).ok()?);
+    let names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+    let mut same = names.filter(|name| folded(name) == wanted);
+    same.next().filter(|_| same.next().is_none()).map(|name| folder.join(name))
 }
 
 pub fn read(name: &str, transcripts: &Transcripts) -> Result<Attachment, Refusal> {
@@ -101,15 +101,16 @@ pub fn read(name: &str, transcripts: &Transcripts) -> Result<Attachment, Refusal
         }
         kind => Refusal::Unusable(kind.to_string()),
     };
-    let path = path(name);
+    let typed = path(name);
+    let is_loose = is_pathlike(name) && name.len() <= LONGEST_PATH;
+    let path = is_loose.then(|| existing(&typed)).flatten().unwrap_or(typed);
     // Checked before opening, which would wait for ever on a pipe.
     let metadata = fs::metadata(&path).map_err(failed)?;
+    if metadata.is_dir() {
+        return Err(Refusal::Folder);
+    }
     if !metadata.is_file() {
-        return refuse(if metadata.is_dir() {
-            "it is a folder"
-        } else {
-            "it is not a regular file"
-        });
+        return refuse("it is not a regular file");
     }
     if audio::has_audio_ending(&path) {
         let recording = Recording { path, version: (metadata.len(), metadata.modified().ok()) };
@@ -140,15 +141,6 @@ mod tests {
     use super::*;
 
     #[test]
-    fn names_are_found_in_sentences_and_not_in_addresses_or_pastes() {
-        let mut editor = Editor::with_text(
-            "See @a.rs, (@b/c.md) and @\"my notes.txt\" or ada@example.com @a.rs. @ ",
-        );
-        editor.paste(&"@pasted.txt\n".repeat(20));
-        assert_eq!(mentions(&editor), ["a.rs", "b/c.md", "my notes.txt"]);
-    }
-
-    #[test]
     fn files_are_read_as_people_save_them_or_refused_by_name() {
         let folder = tempfile::tempdir().unwrap();
         let read = |name: &str| read(name, &Transcripts::new());
@@ -171,5 +163,18 @@ mod tests {
         );
         assert_eq!(read("/dev/null"), Err(Refusal::Unusable("it is not a regular file".into())));
         assert_eq!(read("ada").unwrap_err().words("ada"), None);
+    }
+
+    #[test]
+    fn a_path_finds_its_file_in_any_case_and_either_form_of_its_accents() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::create_dir(folder.path().join("My Docs")).unwrap();
+        fs::write(folder.path().join("My Docs/Cafe\u{301}.TXT"), "milk").unwrap();
+        let read = |name| read(&format!("{}/{name}", folder.path().display()), &Transcripts::new());
+        for name in ["My Docs/Café.TXT", "my docs/CAFÉ.txt"] {
+            assert_eq!(read(name).unwrap().text, "milk");
+        }
+        assert_eq!(read("My Docs/Cafe.TXT"), Err(Refusal::Missing));
+        assert_eq!(read("my docs"), Err(Refusal::Folder));
     }
 }

@@ -1,13 +1,11 @@
 //! Completions for `/commands` and `@paths`.
 
-use std::fs;
+use std::{fs, path::Path};
 
-use super::attach;
+use super::{attach, mention};
 use crate::{editor::Editor, keys::Command};
 
 const MOST_ITEMS: usize = 200;
-/// No path that anyone types is longer.
-const LONGEST_WORD: usize = 1024;
 
 pub struct Offer {
     pub items: Vec<Item>,
@@ -48,23 +46,19 @@ pub fn word(editor: &Editor) -> Option<Word> {
     {
         return Some(Word { start: 0, is_path: false, stem: name.to_owned() });
     }
-    let near = before.ceil_char_boundary(before.len().saturating_sub(LONGEST_WORD));
-    let at = before[near..]
-        .rmatch_indices('@')
-        .map(|found| near + found.0)
-        .find(|&at| attach::starts_word(before, at))?;
-    let written = &before[at + 1..];
-    let stem = match written.strip_prefix('"') {
-        Some(quoted) => Some(quoted).filter(|quoted| !quoted.contains(['"', '\n']))?,
-        None => Some(written).filter(|written| !written.contains(char::is_whitespace))?,
-    };
-    Some(Word { start: offset + at, is_path: true, stem: stem.to_owned() })
+    let near = before.floor_char_boundary(before.len().saturating_sub(attach::LONGEST_PATH));
+    let at =
+        near + mention::marks(&before[near..]).next_back().filter(|&at| at > 0 || near == 0)?;
+    let written = mention::Written::read(&before[at + 1..]);
+    written.is_open.then_some(Word { start: offset + at, is_path: true, stem: written.path })
 }
 
 pub fn commands(stem: &str) -> Offer {
-    let mut commands: Vec<_> =
-        Command::slashed().filter(|command| command.name.starts_with(stem)).collect();
-    commands.sort_by_key(|command| command.name != stem);
+    let stem = stem.to_lowercase();
+    let is_named = |command: &Command| command.names().any(|name| name == stem);
+    let is_offered = |command: &&Command| command.name.starts_with(&stem) || is_named(command);
+    let mut commands: Vec<_> = Command::slashed().filter(is_offered).collect();
+    commands.sort_by_key(|command| !is_named(command));
     let item = |command: &'static Command| Item {
         label: command.usage(),
         command: Some(command),
@@ -75,24 +69,21 @@ pub fn commands(stem: &str) -> Offer {
 
 /// Reads a folder, so it may block.
 pub fn paths(stem: &str) -> Offer {
+    let stem = if stem == "~" { "~/" } else { stem };
     let (folder, start) = stem.split_at(stem.rfind('/').map_or(0, |slash| slash + 1));
-    let start = start.to_lowercase();
-    let entries = fs::read_dir(attach::path(if folder.is_empty() { "." } else { folder }));
-    let mut found: Vec<_> = (entries.into_iter().flatten().flatten())
+    let start = attach::folded(start);
+    let place = attach::existing(&attach::path(folder)).map(|place| Path::new(".").join(place));
+    let mut found: Vec<_> = (place.iter().flat_map(fs::read_dir).flatten().flatten())
         .filter_map(|entry| entry.file_name().into_string().ok())
-        .filter(|name| {
-            name.to_lowercase().starts_with(&start)
-                && name.starts_with('.') == start.starts_with('.')
-        })
+        .map(|name| (attach::folded(&name), name))
+        .filter(|(folded, _)| folded.starts_with(&start) && !folded.contains('\n'))
+        .filter(|(folded, _)| folded.starts_with('.') == start.starts_with('.'))
         .collect();
-    found.sort_by_cached_key(|name| name.to_lowercase());
-    let item = |name: String| {
-        let path = format!("{folder}{name}");
-        let is_folder = attach::path(&path).is_dir();
-        let quote = if attach::needs_quotes(&path) { "\"" } else { "" };
-        let text =
-            if is_folder { format!("@{quote}{path}/") } else { format!("@{quote}{path}{quote} ") };
-        Item { label: name + if is_folder { "/" } else { "" }, command: None, text }
+    found.sort_unstable();
+    let item = |(_, name): (String, String)| {
+        let is_folder = place.as_ref().is_some_and(|place| place.join(&name).is_dir());
+        let label = name + if is_folder { "/" } else { "" };
+        Item { text: mention::write(&format!("{folder}{label}")), label, command: None }
     };
     Offer { items: found.into_iter().take(MOST_ITEMS).map(item).collect(), chosen: 0 }
 }
@@ -121,8 +112,24 @@ mod tests {
                     assert!(matches!(written, Some("" | "\"")), "{text:?}");
                 }
                 let is_typed = |name: &String| text.contains(name) && !name.contains("fold");
-                assert!(attach::mentions(&editor).iter().all(is_typed), "{text:?}");
+                assert!(mention::all(&editor).iter().all(is_typed), "{text:?}");
             }
+        }
+    }
+
+    #[test]
+    fn a_slash_command_is_one_word_and_the_rest_of_the_draft() {
+        let pieces = ["/", "/", "new", "é", "-", "?", ".", " ", "\n", "\u{3000}", "İ", "👩‍💻"];
+        let mut random = fastrand::Rng::with_seed(5);
+        for _ in 0..5000 {
+            let draft: String =
+                (0..random.usize(..6)).filter_map(|_| random.choice(pieces)).collect();
+            let Some((name, argument)) = slash_command(&draft) else { continue };
+            let (first, rest) = draft.split_once(char::is_whitespace).unwrap_or((&draft, ""));
+            assert_eq!((&*format!("/{name}"), argument), (first, rest.trim()));
+            assert!(!name.contains(['/', '.']), "a path is text: {draft:?}");
+            let offered = commands(name).items.first().and_then(|item| item.command);
+            assert!(Command::typed(name).is_none_or(|typed| offered.unwrap().name == typed.name));
         }
     }
 }

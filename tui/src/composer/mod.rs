@@ -2,6 +2,7 @@
 
 pub mod attach;
 pub mod complete;
+pub mod mention;
 
 use std::{collections::HashMap, mem};
 

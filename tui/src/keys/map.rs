@@ -25,7 +25,9 @@ pub fn typed_char(key: KeyEvent) -> Option<char> {
 }
 
 fn parse(name: &str) -> Option<KeyCombination> {
-    let name = name.trim().replace('+', "-");
+    // Only a plus sign after a modifier is a joint: the last one may be the key.
+    let (joined, last) = name.trim().split_at(name.trim().trim_end_matches('+').len());
+    let name = joined.replace('+', "-") + if last == "++" { "-+" } else { last };
     let name = [("↑", "up"), ("↓", "down"), ("←", "left"), ("→", "right")]
         .iter()
         .fold(name, |name, (arrow, word)| name.replace(arrow, word));
@@ -150,7 +152,10 @@ mod tests {
             assert_eq!(
                 COMMANDS
                     .iter()
-                    .filter(|c| c.name == command.name || c.action == command.action)
+                    .filter(|c| {
+                        c.action == command.action
+                            || c.names().any(|name| command.names().any(|own| own == name))
+                    })
                     .count(),
                 1
             );
@@ -185,5 +190,21 @@ mod tests {
             assert!(map.rebind(&wrong).unwrap_err().1.contains(says));
             assert_eq!(map.label(Action::Retry, false), "ctrl+r");
         }
+    }
+
+    #[test]
+    fn any_name_is_refused_or_is_a_key_whose_label_reads_back() {
+        let pieces =
+            "ctrl|Alt|shift|cmd|-|-|+|+| |a|Z|7|_|/|é|f5|f99|tab|backtab|enter|space|minus|←";
+        let pieces: Vec<_> = pieces.split('|').collect();
+        let mut random = fastrand::Rng::with_seed(6);
+        for _ in 0..20_000 {
+            let name: String =
+                (0..random.usize(..6)).filter_map(|_| random.choice(&pieces).copied()).collect();
+            if let Some(key) = parse(&name) {
+                assert_eq!(parse(&label(key)), Some(key), "{name:?} as {:?}", label(key));
+            }
+        }
+        assert_eq!(parse("alt++").map(label).unwrap(), "alt++");
     }
 }

@@ -11,11 +11,21 @@ impl Command {
         COMMANDS.iter().find(|command| command.name == name)
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &'static str> {
+        [self.name].into_iter().chain(self.aliases.split_whitespace())
+    }
+
+    /// The command that `name` stands for after a slash.
+    pub fn typed(name: &str) -> Option<&'static Self> {
+        Self::slashed().find(|command| command.names().any(|own| own.eq_ignore_ascii_case(name)))
+    }
+
     /// The end of a sentence that offers the name nearest to `typo`, if one is near.
     pub fn suggestion(typo: &str, prefix: &str) -> String {
         let offered = COMMANDS.iter().filter(|command| prefix.is_empty() || command.is_slashed());
         let nearest = offered.map(|c| (strsim::osa_distance(typo, c.name), c.name)).min();
-        let near = nearest.filter(|(distance, _)| *distance <= 2);
+        // Two letters make any short word of another.
+        let near = nearest.filter(|(distance, name)| *distance <= (name.len() / 3).clamp(1, 2));
         near.map(|(_, name)| format!("; did you mean `{prefix}{name}`?")).unwrap_or_default()
     }
 
@@ -77,8 +87,9 @@ Shift+Enter needs a terminal that can tell it from Enter; Ctrl+J works in all of
                 &format!("\n## {}\n\n| Keys | Command | Does |\n|---|---|---|\n", scope.title());
             for command in commands {
                 let keys: Vec<_> = keys.all(command.action).map(|key| format!("`{key}`")).collect();
-                page +=
-                    &format!("| {} | `{}` | {} |\n", keys.join(" "), command.usage(), command.help);
+                let aliases: String = command.names().skip(1).map(|n| format!(" `/{n}`")).collect();
+                let (keys, usage, help) = (keys.join(" "), command.usage(), command.help);
+                page += &format!("| {keys} | `{usage}`{aliases} | {help} |\n");
             }
         }
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/keys.md");

@@ -106,6 +106,8 @@ impl Scope {
 #[derive(Debug)]
 pub struct Command {
     pub name: &'static str,
+    /// What other chat programs call it, with spaces between. These work after a slash too.
+    pub aliases: &'static str,
     /// What may follow the slash command.
     pub argument: &'static str,
     pub scope: Scope,
@@ -120,7 +122,7 @@ pub struct Command {
 type Words = &'static str;
 
 const fn row(scope: Scope, name: Words, keys: Words, action: Action, help: Words) -> Command {
-    Command { name, argument: "", scope, keys, action, hint: name, help }
+    Command { name, aliases: "", argument: "", scope, keys, action, hint: name, help }
 }
 
 const fn edit(name: Words, keys: Words, edit: Edit, help: Words) -> Command {
@@ -132,6 +134,10 @@ impl Command {
         Self { hint, ..self }
     }
 
+    const fn or(self, aliases: Words) -> Self {
+        Self { aliases, ..self }
+    }
+
     const fn taking(self, argument: Words) -> Self {
         Self { argument, ..self }
     }
@@ -141,12 +147,12 @@ impl Command {
 pub static COMMANDS: &[Command] = {
     use {Action as A, Edit::{Delete, Move}, Motion::*, Scope::*};
     &[
-        row(Everywhere, "new", "ctrl-n", A::NewChat, "Start a new chat"),
-        row(Everywhere, "chats", "ctrl-f", A::Chats, "List and search saved chats").taking("[WORDS]"),
-        row(Everywhere, "model", "ctrl-o", A::Models, "Switch or download a model").taking("[NAME]").hinted("models"),
-        row(Everywhere, "settings", "f2", A::Settings, "Change settings and MLX knobs").taking("[NAME]"),
+        row(Everywhere, "new", "ctrl-n", A::NewChat, "Start a new chat").or("clear"),
+        row(Everywhere, "chats", "ctrl-f", A::Chats, "List and search saved chats").taking("[WORDS]").or("history resume search"),
+        row(Everywhere, "model", "ctrl-o", A::Models, "Switch or download a model").taking("[NAME]").hinted("models").or("models"),
+        row(Everywhere, "settings", "f2", A::Settings, "Change settings, or set NAME VALUE").taking("[NAME]").or("set config"),
         row(Everywhere, "logs", "f3", A::Logs, "Show the log, at a failed reply if any").taking("[WORDS]").hinted("log"),
-        row(Everywhere, "help", "f1", A::Help, "Show every key and command"),
+        row(Everywhere, "help", "f1", A::Help, "Show every key and command").or("?"),
         row(Everywhere, "palette", "ctrl-p", A::Palette, "Search the commands").hinted("commands"),
         row(Everywhere, "stop", "esc", A::Back, "Go back, or stop speech or the reply").hinted("back"),
         row(Everywhere, "interrupt", "ctrl-c", A::Interrupt, "Stop, clear the draft, or twice to quit"),
@@ -154,7 +160,7 @@ pub static COMMANDS: &[Command] = {
         row(Everywhere, "serve", "", A::Serve, "Share the model as an OpenAI API, or stop").taking("[PORT]"),
         row(Everywhere, "redraw", "ctrl-l", A::Redraw, "Draw the screen again"),
         row(Everywhere, "suspend", "ctrl-z", A::Suspend, "Return to the shell until fg"),
-        row(Everywhere, "exit", "ctrl-d ctrl-q", A::Exit, "Quit; in text, ctrl+d deletes").hinted("quit"),
+        row(Everywhere, "exit", "ctrl-d ctrl-q", A::Exit, "Quit; in text, ctrl+d deletes").hinted("quit").or("quit bye q"),
 
         row(Chat, "send", "enter", A::Send, "Send the draft"),
         row(Chat, "newline", "ctrl-j alt-enter shift-enter", A::Newline, "Add a line to the draft").hinted("new line"),

@@ -187,3 +187,30 @@ fn code_is_copied_as_written() {
     let code: Vec<_> = code_blocks(SAMPLE).into_iter().map(|block| block.code).collect();
     assert_eq!(code, ["echo \"a\"\n\nls", "fn main() {\n\tlet s = \"é\"; // 👩‍💻\n}"]);
 }
+
+#[test]
+fn any_long_text_is_cut_the_same_in_pieces_and_every_chunk_is_drawn() {
+    let lines =
+        ["", "```", "```c", "  ~~~", "- a", "1. ```", "    b", "|---|", "| é |", "> 世", "\r"];
+    let bench = Bench::new(Depth::None, 40);
+    for seed in 0..8 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut run = || match random.u8(..30) {
+            0 => random.choice(["世", "`", "|-", "a "]).unwrap().repeat(random.usize(..5000)),
+            kind => {
+                let times = if kind < 4 { random.usize(..200) } else { 1 };
+                format!("{}\n", random.choice(lines).unwrap()).repeat(times)
+            }
+        };
+        let text = (0..40).map(|_| run()).collect::<String>() + "\n\nTheEnd";
+        let (mut whole, mut pieces, mut end) = (Splitter::new(false), Splitter::new(false), 0);
+        whole.scan(&text);
+        while end < text.len() {
+            end = text.ceil_char_boundary(end + random.usize(1..3000));
+            pieces.scan(&text[..end]);
+        }
+        assert_eq!(pieces.chunks, whole.chunks, "seed {seed}");
+        let rows = strings(&bench.one_shot(&text, false));
+        assert!(rows.last().unwrap().ends_with("TheEnd"), "seed {seed}");
+    }
+}

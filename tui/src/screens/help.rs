@@ -20,7 +20,11 @@ pub struct Help(Picker);
 impl Help {
     fn rows(&self, app: &App, width: usize) -> Vec<Line<'static>> {
         let theme = &app.theme;
-        let (key_cells, name_cells) = if width >= 100 { (33, 20) } else { (14, 19) };
+        let (key_cells, name_cells) = match width {
+            100.. => (33, 20),
+            60.. => (14, 19),
+            _ => (14, 0),
+        };
         let row = |command: &Command| {
             let mut keys: Vec<_> = app.keys.all(command.action).collect();
             if !self.0.matches(&format!("{} {} {}", command.usage(), command.help, keys.join(" ")))
@@ -29,6 +33,9 @@ impl Help {
             }
             while keys.len() > 1 && text::width(&keys.join("  ")) >= key_cells {
                 keys.pop();
+            }
+            if keys.is_empty() && name_cells == 0 {
+                keys.push(app.keys.label(command.action, false));
             }
             let keys = text::span(text::column(&keys.join("  "), key_cells), theme.accent);
             let name = text::span(text::column(&command.usage(), name_cells), theme.dim);

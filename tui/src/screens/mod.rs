@@ -18,13 +18,17 @@ pub use menu::{choose_code_block, open_palette};
 pub use model_list::{ModelList, Purpose};
 use picker::Picker;
 use ratatui::{buffer::Buffer, layout::Rect};
-pub use settings::SettingsPanel;
+pub use settings::{SettingsPanel, set_from_command};
 
 use crate::{
     app::App,
+    format,
     keys::{Action, Scope},
     view::{Cursor, Hint, READING_WIDTH},
 };
+
+/// A field of one line is matched against every row at every key.
+const LONGEST_LINE: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -86,11 +90,12 @@ impl dyn Screen {
     }
 
     pub fn paste(&mut self, app: &mut App, text: &str) -> Outcome {
-        let text = if self.takes_lines() {
-            text.to_owned()
-        } else {
-            text.trim().replace(['\r', '\n'], " ")
-        };
+        if !self.takes_lines() && text.len() > LONGEST_LINE {
+            let size = format::bytes(text.len() as u64);
+            app.refuse(format!("Not pasted: {size} is too much for this field"));
+            return Outcome::Handled;
+        }
+        let text = if self.takes_lines() { text.into() } else { text.trim().replace('\n', " ") };
         self.edit(app, |picker| picker.query.paste(&text))
     }
 

@@ -152,4 +152,24 @@ mod tests {
         let key = |c| KeyEvent::from(KeyCode::Char(c));
         assert_eq!(decoded("1a", key('b')), ['1', 'a', 'b'].map(|c| Input::Key(key(c))));
     }
+
+    #[test]
+    fn no_key_is_lost_around_the_terminals_reply() {
+        let mut random = fastrand::Rng::with_seed(4);
+        let key = |c| KeyEvent::from(KeyCode::Char(c));
+        let alt = |c| KeyEvent::new(KeyCode::Char(c), KeyModifiers::ALT);
+        let others = [KeyCode::Enter.into(), KeyCode::Esc.into(), alt('\\'), alt('b')];
+        let pool: Vec<_> = "11;rgb:f/]é".chars().map(key).chain(others).collect();
+        let reply = [vec![alt(']')], "11;rgb:0/0/0".chars().map(key).collect(), vec![alt('\\')]];
+        for _ in 0..2000 {
+            let typed: Vec<_> = (0..10).filter_map(|_| random.choice(&pool).copied()).collect();
+            let (before, after) = typed.split_at(random.usize(..=typed.len()));
+            let (mut decoder, mut inputs) = (Decoder::default(), Vec::new());
+            for key in [before, &reply.concat(), after].concat() {
+                decoder.decode(Event::Key(key), |input| inputs.push(input));
+            }
+            assert_eq!(inputs.remove(before.len()), Input::Background(Background([0; 3])));
+            assert!(inputs.into_iter().eq(typed.into_iter().map(Input::Key)));
+        }
+    }
 }

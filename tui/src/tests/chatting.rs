@@ -190,3 +190,14 @@ fn a_timer_runs_only_while_something_is_happening() {
     assert!(rig.press("f2").app.tick_interval().is_some());
     assert_eq!(rig.press("esc alt-n").app.tick_interval(), None);
 }
+
+#[test]
+fn a_reply_that_is_cut_off_names_its_limit() {
+    for (most, limit) in [(41, "Cut off at max_tokens"), (500, "Cut off by a full context")] {
+        let mut rig = Rig::ready(Home::new(&format!("sampling.max_tokens = {most}")), |_| ());
+        let request = rig.send("Count");
+        rig.begin(&request, "1, 2");
+        rig.finish(&request, FinishReason::Length);
+        rig.see(limit);
+    }
+}

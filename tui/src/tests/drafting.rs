@@ -81,3 +81,46 @@ fn keys_are_rebound_while_the_app_runs_and_hints_follow() {
     rig.write("a").press("enter").write("b").see("ctrl+s send · enter new line");
     assert_eq!(turns(&rig.press("ctrl-s").next_request()), ["User: a\nb"]);
 }
+
+#[test]
+fn a_paste_from_windows_reads_like_any_other() {
+    let mut rig = Rig::new();
+    assert_eq!(rig.paste("\u{feff}a\r\nb\rc").draft(), "a\nb\nc");
+    rig.press("ctrl-f").paste("\u{feff}one\r\ntwo\r\n").see("› one two");
+    assert!(rig.screen().contains("› one two"));
+}
+
+#[test]
+fn what_is_far_too_large_is_refused_before_it_is_saved() {
+    let mut rig = Rig::new();
+    rig.paste(&"x".repeat(17_000_000)).see("17.0 MB, over the limit of 16.0 MB");
+    let text = "word ".repeat(20_000);
+    rig.press("f1").paste(&text).see("too much for this field").press("esc");
+    rig.paste(&text).press("enter").see("the context holds 2,048 tokens").assert_nothing_asked();
+    assert!(rig.app.chat.is_empty() && rig.draft() == text);
+}
+
+#[test]
+fn commands_go_by_other_programs_names_too_and_set_values() {
+    let mut rig = Rig::new();
+    rig.exchange("One", "A");
+    assert!(rig.write("/Clear").press("enter").app.chat.is_empty());
+    rig.write("/system Be brief").press("enter").see("did you mean `/settings system`?");
+    rig.press("ctrl-u").write("/set system Be brief").press("enter").see("Saved");
+    rig.write("/set top_p 7").press("enter").see("it takes a number from 0 to 1");
+    assert_eq!(turns(&rig.exchange("Two", "B"))[0], "System: Be brief");
+    assert_eq!(rig.write("/quit").press("enter").app.effects, [crate::app::Effect::Quit]);
+}
+
+#[test]
+fn tab_on_a_name_never_selects_messages_and_a_folder_can_be_sent_as_text() {
+    let mut rig = Rig::new();
+    rig.exchange("One", "A");
+    let file = rig.home.write("docs/Ada's \"notes\".txt", "milk");
+    let folder = rig.home.path("docs").display().to_string();
+    // No mail is read in between, so Tab comes before the folder's names do.
+    rig.resize(200, 24).write(&format!("@{folder}/ada")).press("tab").see(&format!("+ {file}"));
+    rig.press("ctrl-u").write(&format!("@{folder}/zz")).press("tab").see("Nothing starts with");
+    rig.press("ctrl-u").write(&format!("@{folder} ")).press("enter").see("again sends it as text");
+    assert!(!turns(&rig.press("enter").next_request()).concat().contains("milk"));
+}

@@ -102,3 +102,12 @@ fn an_idle_gpu_and_one_that_did_not_start_are_each_told_once() {
         rig.press("esc");
     }
 }
+
+#[test]
+fn the_list_opens_at_the_model_in_use_or_at_a_part_of_a_name() {
+    let mut rig = Rig::new();
+    rig.exchange("Hi", "Hello");
+    rig.press("ctrl-o").see("▌ acme/tiny").press("esc");
+    rig.write("/retry-with oth").press("enter").see("Answer again with").see("▌ acme/other");
+    assert_eq!(rig.press("enter").next_request().model.name, "acme/other");
+}

@@ -46,7 +46,9 @@ fn search_jumps_to_a_hit_deep_in_another_branch() {
     rig.exchange("Cities", &format!("{filler}go to 東京都 by train\n\n{filler}"));
     rig.press("ctrl-r").answer("Nothing here");
     rig.press("ctrl-n").exchange("Other", "B");
-    rig.press("ctrl-f").write("京都").press("enter").see("┃ go to 東京都 by train");
+    rig.press("ctrl-f").write("京都").press("enter").see("go to 東京都 by train");
+    assert_eq!(rig.write("more trains").draft(), "more trains");
+    rig.press("tab").see("┃ go to 東京都 by train");
 }
 
 #[test]
@@ -66,8 +68,8 @@ fn chats_are_renamed_exported_deleted_and_brought_back() {
     assert!(fs::read_to_string(&file).unwrap().starts_with("# Plans"));
     rig.press("ctrl-x").see("0 chats").press("ctrl-z").see("1 chat").press("enter").see("Answer");
 
-    let file = rig.home.path("out.json");
-    rig.paste(&format!("/export {}", file.display())).press("enter").see("Exported to");
+    let file = rig.home.path("my chat.JSON");
+    rig.paste(&format!("/export \"{}\"", file.display())).press("enter").see("Exported to");
     assert!(fs::read_to_string(file).unwrap().contains(r#""text": "Answer""#));
     rig.write("/delete").press("enter").see("/undelete brings it back");
     assert!(rig.reopen().app.chat.is_empty());

@@ -28,6 +28,11 @@ fn check(name: &str, rig: &mut Rig) {
         None => row.to_owned(),
     };
     insta::assert_snapshot!(name, screen.lines().map(mask).collect::<Vec<_>>().join("\n"));
+    check_sizes(rig);
+}
+
+fn check_sizes(rig: &mut Rig) {
+    let screen = rig.screen();
     let small = (0..=16).flat_map(|width| (0..=9).map(move |height| (width, height)));
     for (width, height) in small.chain([(20, 5), (40, 12), (160, 50), (200, 1), (1, 200)]) {
         assert!(
@@ -142,4 +147,19 @@ fn no_sequence_of_keys_and_events_panics() {
             }
         }
     }
+}
+
+#[test]
+fn the_other_popups_and_a_wide_title_survive_every_small_size() {
+    let mut rig = chat();
+    rig.exchange("More", &ANSWER.repeat(2));
+    check_sizes(rig.press("alt-k").see("Copy a code block"));
+    rig.press("esc").paste("/rename 🦀 日本語の題 👩‍💻").press("enter");
+    check_sizes(rig.press("ctrl-f").see("1 chat").press("ctrl-r").see("Rename the chat"));
+    rig.press("esc");
+    for width in 1..=30 {
+        let screen = rig.resize(width, 5).screen();
+        assert_eq!(screen.contains('👩'), screen.contains("👩‍💻"), "{screen}");
+    }
+    rig.see("🦀 日本語の題 👩‍💻");
 }

@@ -205,15 +205,15 @@ impl<'a> Page<'a> {
         spans.into()
     }
 
-    pub(super) fn place_of_hit(&mut self, position: usize) -> Place {
-        let start = Place { message: position, ..Place::default() };
-        let (Some(message), Some(words)) = (self.message(position), self.state.hit.clone()) else {
-            return start;
+    pub(super) fn place_of_hit(&mut self) -> Option<Place> {
+        let (id, words) = self.state.hit.clone()?;
+        let (position, message) = (self.scene.chat.position(id)?, self.scene.chat.get(id)?);
+        let Some(byte) = message.text.find(&words) else {
+            return Some(Place { message: position, ..Place::default() });
         };
-        let Some(byte) = message.text.find(&words) else { return start };
         let part = Part::Body(self.entry(message).body.chunk_at(byte));
         let row = self.rows(position, part).iter().position(|row| row.to_string().contains(&words));
-        Place { message: position, part, row: row.unwrap_or(0) }
+        Some(Place { message: position, part, row: row.unwrap_or(0) })
     }
 
     /// Draws one row with what surrounds it, and returns the cells of its text.

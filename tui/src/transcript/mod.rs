@@ -41,8 +41,8 @@ pub struct Transcript {
     top: Option<Place>,
     moves: Vec<Move>,
     selected: Option<usize>,
-    /// The searched words as the selected message spells them.
-    hit: Option<String>,
+    /// The message that a search led to, and the words as it spells them.
+    hit: Option<(MessageId, String)>,
     unfolded: HashSet<MessageId>,
     entries: HashMap<MessageId, Entry>,
     /// The oldest message that the model still sees, if there are older ones.
@@ -68,8 +68,13 @@ impl Transcript {
         self.moves.push(Move::ToSelection);
     }
 
-    pub fn show_hit(&mut self, position: usize, message: MessageId, words: String) {
-        (self.selected, self.hit) = (Some(position), Some(words));
+    pub fn hit(&self) -> Option<MessageId> {
+        self.hit.as_ref().map(|hit| hit.0)
+    }
+
+    /// It selects nothing, or what the user types next would be taken for commands.
+    pub fn show_hit(&mut self, message: MessageId, words: String) {
+        (self.selected, self.hit) = (None, Some((message, words)));
         self.unfolded.insert(message);
         self.moves.push(Move::ToHit);
     }
@@ -96,7 +101,7 @@ impl Transcript {
 
     pub fn follow(&mut self) {
         self.moves.clear();
-        self.top = None;
+        (self.top, self.hit) = (None, None);
     }
 
     pub fn forget_layout(&mut self) {
@@ -134,8 +139,8 @@ impl Transcript {
             let cells = page.paint(place, row, cells, buffer);
             if page.state.selected == Some(place.message) && place.part != Part::Gap {
                 put(buffer, area, y, &Line::styled("┃", scene.ui.theme.accent));
-                page.mark_hit(row, cells, buffer);
             }
+            page.mark_hit(place, row, cells, buffer);
             next = page.step(place, rows.len(), true);
         }
     }
@@ -216,19 +221,20 @@ impl Page<'_> {
                 // A message taller than the screen stays put while some of it is in view.
                 top.clamp(start.min(ending_here), start.max(ending_here))
             }
-            (Move::ToHit, Some(message)) => {
-                let place = self.place_of_hit(message);
+            (Move::ToHit, _) => {
+                let Some(place) = self.place_of_hit() else { return top };
                 let place = self.settle(place);
                 self.walk(place, -height / 3)
             }
-            (_, None) => top,
+            (Move::ToSelection, None) => top,
         }
     }
 
-    fn mark_hit(&self, row: &Line, area: Rect, buffer: &mut Buffer) {
-        let Some(words) = self.state.hit.as_deref().filter(|words| !words.is_empty()) else {
-            return;
-        };
+    fn mark_hit(&self, place: Place, row: &Line, area: Rect, buffer: &mut Buffer) {
+        let message = self.scene.chat.at(place.message).map(|message| message.id);
+        let is_here =
+            |(hit, words): &&(MessageId, String)| Some(*hit) == message && !words.is_empty();
+        let Some((_, words)) = self.state.hit.as_ref().filter(is_here) else { return };
         let shown = row.to_string();
         for (at, _) in shown.match_indices(words) {
             let (x, width) = (text::width(&shown[..at]) as u16, text::width(words) as u16);

@@ -92,8 +92,11 @@ impl Foot<'_> {
     /// How it ended, unless that was well, and then as many figures as fit in `room`.
     fn figures(&self, reply: &Reply, room: usize) -> Vec<Span<'static>> {
         let (theme, stats) = (self.scene.ui.theme, reply.stats);
+        let is_at_limit = reply.max_tokens.is_some_and(|most| stats.reply_tokens >= most);
         let ending = match reply.ending {
             Some(Ending::Stopped) => Some("Stopped"),
+            Some(Ending::Length) if is_at_limit => Some("Cut off at max_tokens"),
+            Some(Ending::Length) if reply.context.is_some() => Some("Cut off by a full context"),
             Some(Ending::Length) => Some("Cut off at the limit"),
             Some(Ending::Interrupted) => Some("Interrupted"),
             _ => None,

@@ -37,9 +37,13 @@ impl App {
         self.draw_completions(Rect { height: frame.y - area.y, ..area }, buffer);
 
         let inside = if framed { self.draw_draft_box(frame, &window, buffer) } else { frame };
-        let placeholder =
-            if self.is_selecting() { "" } else { "Message, / for commands, @ to attach a file" };
-        self.ui().field(&window, placeholder, inside, buffer).filter(|_| !self.is_selecting())
+        let placeholder = match self.is_selecting() {
+            true => {
+                format!("Letters are commands here; {} to write", self.ui().key(Action::Select))
+            }
+            false => "Message, / for commands, @ to attach a file".into(),
+        };
+        self.ui().field(&window, &placeholder, inside, buffer).filter(|_| !self.is_selecting())
     }
 
     fn draw_transcript(&mut self, area: Rect, buffer: &mut Buffer) {

@@ -105,7 +105,7 @@ impl App {
             return false;
         };
         close(dictation.microphone.take());
-        self.drafting.withdraw();
+        self.sending.withdraw();
         self.say("The recording was discarded");
         true
     }
@@ -116,7 +116,7 @@ impl App {
             return;
         };
         let is_sent = self.is_awaiting_transcripts();
-        self.drafting.withdraw();
+        self.sending.withdraw();
         let Err(failure) = outcome else {
             return self.insert_dictated(&dictation.transcription, is_sent);
         };

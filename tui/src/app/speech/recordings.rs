@@ -51,7 +51,7 @@ impl App {
             (Ok(()), text) => Ok(text.into()),
             (Err(failure), _) => {
                 self.report(Topic::Recording, failure, "Sending tries again.");
-                self.drafting.awaiting = None;
+                self.sending.awaiting = None;
                 Err("it was not transcribed".into())
             }
         };

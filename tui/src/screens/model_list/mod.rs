@@ -60,6 +60,11 @@ impl ModelList {
         list
     }
 
+    pub fn filtered(mut self, query: &str) -> Self {
+        self.picker = Picker::with_query(query);
+        self
+    }
+
     pub fn refresh(&mut self, app: &mut App) {
         let (hub, config) = (app.hub(), app.config.clone());
         let list = move || {
@@ -86,8 +91,11 @@ impl ModelList {
         app.post.spawn(list, |app, models| {
             let mut chose = false;
             app.with_screen(|list: &mut Self, app| {
-                list.local = Some(models);
+                let is_first = list.local.replace(models).is_none();
                 list.query_changed(app);
+                if is_first && list.purpose == Purpose::Switch && list.picker.query.is_empty() {
+                    list.go_to(app.models.name());
+                }
                 chose = list.chose_early;
             });
             if chose {
@@ -140,7 +148,13 @@ impl ModelList {
         self.remote.splice(at..=at, rows);
         self.query_changed(app);
         // A row must not change under a finger that is about to press Enter.
-        let same = (0..self.shown.len()).find(|&at| self.name(at) == chosen.as_deref());
+        if self.local.is_some() {
+            self.go_to(chosen.as_deref());
+        }
+    }
+
+    fn go_to(&mut self, name: Option<&str>) {
+        let same = (0..self.shown.len()).find(|&at| self.name(at) == name);
         self.picker.chosen = same.unwrap_or(self.picker.chosen);
     }
 

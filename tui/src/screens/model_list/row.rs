@@ -42,9 +42,11 @@ impl Row {
 
     /// Where there is no room for them, a remote is still marked.
     pub fn columns(&self, app: &App, has_room: bool) -> Vec<Span<'static>> {
-        let theme = &app.theme;
+        let (theme, in_use) = (&app.theme, app.models.name() == Some(self.name()));
         let (figures, state, style) = match self {
-            Self::Local(..) if !has_room => return Vec::new(),
+            Self::Local(..) if !has_room => {
+                return in_use.then(|| Span::styled("in use", theme.accent)).into_iter().collect();
+            }
             Self::Local(model, outlook) => {
                 let (state, style) = match outlook {
                     Outlook::Fits { .. } => ("fits", theme.good),
@@ -61,7 +63,6 @@ impl Row {
             Self::Unlisted(_, None) => (Span::default(), "asking…", theme.dim),
             Self::Unlisted(_, Some(_)) => (Span::default(), "failed", theme.error),
         };
-        let in_use = app.models.name() == Some(self.name());
         let (state, style) = if in_use { ("in use", theme.accent) } else { (state, style) };
         vec![figures, Span::styled(format!("{state:9}"), style)]
     }

@@ -1,13 +1,16 @@
 //! The settings panel, drawn from `config`'s table.
 
+mod row;
+
 use config::{Group, Kind, SETTINGS, SaveError, Scope, Setting, Source, Value};
-use protocol::{Applies, Command, Hosting};
+use protocol::Command;
 use ratatui::{
     buffer::Buffer,
     layout::Rect,
     style::Style,
     text::{Line, Span},
 };
+use row::Row;
 
 use super::{
     Outcome, Picker, Screen,
@@ -30,141 +33,11 @@ const GROUPS: [(Group, &str); 6] = [
     (Group::Speech, "Speech"),
     (Group::Server, "Server"),
 ];
-const NEXT_LAUNCH: &str = "at the next launch";
-const NAME_CELLS: usize = 30;
-const VALUE_CELLS: usize = 14;
-const SOURCE_CELLS: usize = 12;
-const ENGINE_CELLS: usize = 12;
-const BACKEND_CELLS: usize = 6;
 
 pub struct SettingsPanel {
     picker: Picker,
     shown: Vec<&'static Setting>,
     for_this_model: bool,
-}
-
-/// One setting as things stand.
-struct Row<'a> {
-    app: &'a App,
-    setting: &'static Setting,
-    value: Option<Value>,
-    source: Source,
-}
-
-impl<'a> Row<'a> {
-    fn new(app: &'a App, setting: &'static Setting) -> Self {
-        let resolved = app.config.get(setting, app.models.name());
-        Self { app, setting, value: resolved.value, source: resolved.source }
-    }
-
-    fn is_unused(&self) -> bool {
-        self.app.status.as_ref().is_some_and(|status| !self.setting.matters_on(&status.backend))
-    }
-
-    /// What the engine says that it has received, for a setting that it is told of.
-    fn reported(&self) -> Option<String> {
-        let reported = match (self.setting.key, self.app.models.info()) {
-            ("context", Some(info)) => Some(info.context.to_string()),
-            ("bits", Some(info)) => Some(info.bits.to_string()),
-            _ => self.setting.reported(self.app.status.as_ref()?),
-        };
-        reported.or_else(|| self.setting.mlx.map(|_| "unset".into()))
-    }
-
-    /// Whether the engine was given a value that it cannot take up in this process.
-    fn waits_for_launch(&self) -> bool {
-        let (Some(status), Some(variable)) = (&self.app.status, self.setting.mlx_variable()) else {
-            return false;
-        };
-        let sent = self.app.engine_settings.knobs.get(&variable).map(|knob| &knob.value);
-        let received = status.knobs.get(&variable);
-        self.applies() == NEXT_LAUNCH
-            && sent.filter(|value| !value.is_empty()) != received.filter(|value| !value.is_empty())
-    }
-
-    fn applies(&self) -> &'static str {
-        let in_process =
-            self.app.status.as_ref().is_some_and(|status| status.hosting == Hosting::InProcess);
-        match (self.setting.mlx.map(|mlx| mlx.applies), self.setting.key) {
-            (Some(Applies::NewProcess), _) if in_process => NEXT_LAUNCH,
-            (None, "log_level") => NEXT_LAUNCH,
-            (Some(Applies::NewProcess | Applies::NewEngine), _) | (None, "threads" | "backend") => {
-                "by restarting the engine between replies"
-            }
-            (None, "bits" | "context" | "model") => "by loading the model again",
-            (None, _) if self.setting.group == Group::Server => "when the server next starts",
-            (None, _) if self.setting.per_model => "from the next reply",
-            _ => "at once",
-        }
-    }
-
-    fn spans(&self, width: usize) -> Vec<Span<'static>> {
-        let theme = &self.app.theme;
-        let ink = if self.is_unused() { theme.dim } else { Style::new() };
-        let wide = width > NAME_CELLS + VALUE_CELLS + SOURCE_CELLS + ENGINE_CELLS + 50;
-        let cell = |words: &str, cells: usize, style| {
-            text::span(text::column(words, cells.saturating_sub(1)) + " ", style)
-        };
-        let value = self.value.as_ref().map(|value| value.to_string().replace('\n', " "));
-        let value = value.unwrap_or_else(|| {
-            let fallback = self.setting.default.strip_prefix("the model's, else ");
-            let default =
-                fallback.map_or(self.setting.default.into(), |value| format!("auto ({value})"));
-            if text::width(&default) < VALUE_CELLS { default } else { "auto".into() }
-        });
-        let is_set = self.source != Source::Default;
-        let source = match self.source {
-            Source::Panel => "until exit".into(),
-            Source::ModelSection => "this model".into(),
-            source => source.to_string(),
-        };
-        let engine =
-            if self.waits_for_launch() { Some("next launch".into()) } else { self.reported() };
-        let backends = match self.setting.mlx.map(|mlx| mlx.backends) {
-            None => "",
-            Some([only]) => only,
-            Some(_) if self.setting.matters_on("cpu") => "all",
-            Some(_) => "gpu",
-        };
-        let mut spans = vec![
-            cell(self.setting.name(), NAME_CELLS.min(width * 3 / 5), ink),
-            cell(&value, VALUE_CELLS, if is_set { theme.accent } else { ink }),
-            cell(&source, SOURCE_CELLS, theme.dim),
-            cell(&engine.unwrap_or_default(), ENGINE_CELLS, theme.dim),
-            cell(backends, BACKEND_CELLS, theme.dim),
-        ];
-        spans.extend(wide.then(|| text::span(format!(" {}", self.setting.meaning), theme.dim)));
-        spans
-    }
-
-    fn details(&self, width: usize) -> Vec<Line<'static>> {
-        let (theme, setting) = (&self.app.theme, self.setting);
-        let mut facts = format!(
-            "Takes {}. Default: {}. Applies {}.",
-            setting.kind.allowed(),
-            setting.default,
-            self.applies()
-        );
-        if let Some(reported) = self.reported() {
-            facts += &format!(" The engine has: {reported}.");
-        }
-        let mut notes = Vec::new();
-        if let (true, Some(mlx)) = (self.is_unused(), setting.mlx) {
-            notes.push(format!("It matters only on {}.", mlx.backends.join(" and ")));
-        }
-        match self.source {
-            Source::Panel => notes
-                .push("Your edit outranks the flag or exported value until the app exits.".into()),
-            Source::Environment => notes.push(format!("Set by {}.", setting.variable())),
-            _ => {}
-        }
-        let spans = [
-            Span::raw(format!("{}.\n", setting.meaning)),
-            Span::styled(facts + " ", theme.dim),
-            Span::styled(notes.join(" "), theme.warning),
-        ];
-        text::wrap(&spans, width).into_iter().map(Line::from).collect()
-    }
 }
 
 /// Saves `value`, or with none removes the setting, and says what came of it.
@@ -187,6 +60,15 @@ fn save(app: &mut App, setting: &'static Setting, scope: Scope, value: Option<St
         };
         app.engine.send(Command::Report);
     });
+}
+
+/// Says whether `argument` was a setting's name and a value, which is then saved for all models.
+pub fn set_from_command(app: &mut App, argument: &str) -> bool {
+    let Some((name, value)) = argument.split_once(char::is_whitespace) else { return false };
+    let Ok(setting) = Setting::find(name) else { return false };
+    let value = value.trim_start().trim_start_matches("= ");
+    save(app, setting, Scope::AllModels, Some(value.into()));
+    true
 }
 
 impl SettingsPanel {
@@ -255,7 +137,8 @@ impl SettingsPanel {
             (" · cached ", status.memory.cached),
             (" · peak ", status.memory.peak),
         ];
-        let memory = memory.into_iter().flat_map(|(label, bytes)| {
+        let shown = if width < 52 { 1 } else { memory.len() };
+        let memory = memory.into_iter().take(shown).flat_map(|(label, bytes)| {
             [Span::styled(label, app.theme.dim), Span::raw(format::bytes(bytes))]
         });
         let engine =
@@ -336,16 +219,8 @@ impl Screen for SettingsPanel {
         );
 
         if area.height > 4 && width >= 60 {
-            let heading = format!(
-                "{:NAME_CELLS$}{:VALUE_CELLS$}{:SOURCE_CELLS$}{:ENGINE_CELLS$}for",
-                "", "value", "from", "engine has"
-            );
-            put(
-                buffer,
-                inset(take_top(&mut area, 1), 4),
-                0,
-                &Line::styled(heading, ui.theme.dim.italic()),
-            );
+            let heading = Line::styled(row::heading(), ui.theme.dim.italic());
+            put(buffer, inset(take_top(&mut area, 1), 4), 0, &heading);
         }
 
         // Each group's name, then its settings.
