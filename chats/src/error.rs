@@ -1,3 +1,5 @@
+//! What can go wrong with saved chats, in words for the user.
+
 use std::{
     fmt, io,
     path::{Path, PathBuf},

@@ -1,3 +1,5 @@
+//! A message, how its reply was made, and the ids that name them.
+
 use std::{fmt, str::FromStr, time::Duration};
 
 use jiff::Timestamp;

@@ -1,3 +1,5 @@
+//! The app's folders and files.
+
 use std::{
     fs::{self, DirBuilder},
     io,

@@ -1,3 +1,5 @@
+//! Mistakes in the settings.
+
 use std::{
     fmt,
     path::{Path, PathBuf},

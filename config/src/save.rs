@@ -1,3 +1,5 @@
+//! Writing `config.toml`, whole or not at all.
+
 use std::{
     fs::{self, File},
     io::{self, Write},

@@ -1,3 +1,5 @@
+//! Noticing that `config.toml` was saved.
+
 use std::{
     io,
     path::Path,

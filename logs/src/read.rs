@@ -1,3 +1,5 @@
+//! Reading the log, once or as it grows.
+
 use std::{
     fs::File,
     io::{self, Read, Seek},

@@ -1,3 +1,5 @@
+//! A record, its line in the file, and filters for it.
+
 use std::fmt;
 
 use tracing::Level;

@@ -1,3 +1,5 @@
+//! From `tracing` events to records.
+
 use std::{
     fmt::{self, Write as _},
     io::{self, Write as _},

@@ -1,3 +1,5 @@
+//! Queries: the list, one chat, the history and search.
+
 use std::collections::HashSet;
 
 use jiff::Timestamp;

@@ -1,3 +1,5 @@
+//! A chat's changes as rows, and erasing them.
+
 use std::sync::atomic::Ordering;
 
 use rusqlite::{Connection, OptionalExtension, Params};

@@ -2,6 +2,7 @@
 
 mod actions;
 mod ahead;
+mod downloads;
 mod drafting;
 mod history;
 mod messages;
@@ -12,15 +13,16 @@ mod post;
 mod pricing;
 mod replies;
 mod sending;
+mod settings;
 mod speech;
 
 use std::{io, time::Duration};
 
 use audio::Devices;
 use chats::{Chat, ChatId, Library, SaveState};
-use config::{Config, Problem, Severity, Watcher};
+use config::{Config, Problem, Watcher};
+pub use downloads::Download;
 use hub::Hub;
-pub use models::Download;
 use models::Models;
 use notice::Notice;
 pub use notice::{Tone, Topic};
@@ -46,7 +48,6 @@ use crate::{
 
 const SPINNER_TICK: Duration = Duration::from_millis(120);
 const REPORT_TICK: Duration = Duration::from_millis(500);
-const SHOWN_PROBLEMS: usize = 3;
 
 /// What only the owner of the terminal can do.
 #[derive(Debug, PartialEq, Eq)]
@@ -267,64 +268,5 @@ impl App {
                 None
             }
         };
-    }
-
-    fn adopt_config(&mut self, config: Config) {
-        let old = std::mem::replace(&mut self.config, config);
-        self.read_config();
-        self.follow_config(&old);
-        self.server.iter().for_each(|server| server.follow(&self.config));
-        self.ahead.invalidate();
-    }
-
-    /// Puts the keys and colours in force, and tells of mistakes that are new.
-    fn read_config(&mut self) {
-        let (keys, key_problems) = Keymap::from_config(&self.config);
-        self.keys = keys;
-        self.choose_theme();
-        let problems: Vec<_> = self.config.problems().cloned().chain(key_problems).collect();
-        if problems == self.problems {
-            return;
-        }
-        self.dismiss(Topic::Config);
-        let mut lines: Vec<_> =
-            problems.iter().take(SHOWN_PROBLEMS).map(Problem::to_string).collect();
-        if problems.len() > SHOWN_PROBLEMS {
-            lines.push(format!("`mlxchat config check` lists all {}", problems.len()));
-        }
-        if !lines.is_empty() {
-            let grave = problems.iter().any(|problem| problem.severity == Severity::Error);
-            self.notify(
-                Topic::Config,
-                if grave { Tone::Error } else { Tone::Warning },
-                lines.join("\n"),
-            );
-        }
-        self.problems = problems;
-    }
-
-    fn choose_theme(&mut self) {
-        // The real colour tints best, so it is kept unless the setting contradicts it.
-        let forced = |like: Background| {
-            self.background.filter(|real| real.is_light() == like.is_light()).or(Some(like))
-        };
-        let theme = match self.config.theme() {
-            config::Theme::Auto => Theme::new(self.depth, self.background),
-            config::Theme::Dark => Theme::new(self.depth, forced(Background::DARK)),
-            config::Theme::Light => Theme::new(self.depth, forced(Background::LIGHT)),
-            config::Theme::None => Theme::new(Depth::None, None),
-        };
-        if theme != self.theme {
-            self.theme = theme;
-            self.transcript.forget_layout();
-        }
-    }
-
-    fn configure_engine(&mut self) {
-        let settings = self.config.engine_settings(self.models.name());
-        if settings != self.engine_settings {
-            self.engine_settings = settings.clone();
-            self.engine.send(Command::Configure(settings));
-        }
     }
 }

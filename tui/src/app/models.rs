@@ -1,12 +1,12 @@
-//! Finding, downloading and switching models.
+//! Finding, loading and switching models.
 
 use std::path::Path;
 
-use config::{Config, Scope, Setting, Source};
-use hub::{Cancel, HubError, Located, Progress, RepoId};
+use config::{Config, Setting, Source};
+use hub::{HubError, Located};
 use protocol::{Command, Draft, Failure, ModelInfo, ModelSpec};
 
-use super::{App, Tone, Topic};
+use super::{App, Download, Tone, Topic};
 use crate::{
     format,
     screens::{ModelList, Purpose},
@@ -26,12 +26,6 @@ pub struct Models {
     /// Whether requests wait for `wanted`. A download in the background does not hold them up.
     pub is_changing: bool,
     pub downloads: Vec<Download>,
-}
-
-pub struct Download {
-    pub name: String,
-    pub progress: Progress,
-    pub cancel: Cancel,
 }
 
 impl Models {
@@ -119,7 +113,7 @@ impl App {
         self.models.wanted.take()
     }
 
-    fn model_unavailable(&mut self, error: HubError) {
+    pub(super) fn model_unavailable(&mut self, error: HubError) {
         self.give_up_model();
         self.report(Topic::Model, &error.into(), "");
         if self.models.chosen.is_none() && self.screens.is_empty() {
@@ -127,73 +121,14 @@ impl App {
         }
     }
 
-    fn download(&mut self, repo: RepoId) {
-        let name = repo.to_string();
-        (self.models.wanted, self.models.is_changing) =
-            (Some(name.clone()), self.waiting.is_some());
-        if self.models.downloads.iter().any(|download| download.name == name) {
-            return;
-        }
-        let (hub, post, cancel) = (self.hub(), self.post.clone(), Cancel::default());
-        self.models.downloads.push(Download {
-            name: name.clone(),
-            progress: Progress::default(),
-            cancel: cancel.clone(),
-        });
-        let draft = self.config.draft(&name);
-        let fetch = move || {
-            hub.download_with_draft(&repo, &draft, &cancel, |&progress| {
-                let name = repo.to_string();
-                post.send(move |app| {
-                    let download =
-                        app.models.downloads.iter_mut().find(|download| download.name == name);
-                    download.into_iter().for_each(|download| download.progress = progress);
-                });
-            })
-        };
-        self.post.spawn(fetch, move |app, fetched| {
-            if matches!(fetched, Err(HubError::Cancelled)) {
-                return;
-            }
-            app.models.downloads.retain(|download| download.name != name);
-            match (fetched, app.models.wanted.as_ref() == Some(&name)) {
-                (Ok(folder), true) => app.choose_model(&name, &folder),
-                (Ok(_), false) => {
-                    app.notify(Topic::Model, Tone::Info, format!("{name} is downloaded"));
-                    app.choose_draft();
-                }
-                (Err(error), true) => app.model_unavailable(error),
-                (Err(error), false) => {
-                    app.report(Topic::Model, &error.into(), "");
-                }
-            }
-            app.with_screen(ModelList::refresh);
-        });
-    }
-
-    /// Stops the download of `name`, or else the latest one.
-    pub fn cancel_download(&mut self, name: Option<&str>) {
-        let downloads = &mut self.models.downloads;
-        let at = downloads.iter().position(|download| Some(&*download.name) == name);
-        let Some(download) = at.or(downloads.len().checked_sub(1)).map(|at| downloads.remove(at))
-        else {
-            return;
-        };
-        download.cancel.cancel();
-        if self.models.wanted.as_ref() == Some(&download.name) {
-            self.give_up_model();
-        }
-        self.say(format!("Stopped; choosing {} again resumes it", format::model(&download.name)));
-    }
-
-    fn choose_model(&mut self, name: &str, folder: &Path) {
+    pub(super) fn choose_model(&mut self, name: &str, folder: &Path) {
         (self.models.wanted, self.models.is_changing) = (None, false);
         self.load(self.config.model_spec(name, folder));
         self.price_attachments();
     }
 
     /// Any turn that waits goes once the draft is known.
-    fn choose_draft(&mut self) {
+    pub(super) fn choose_draft(&mut self) {
         let Some(spec) = self.models.local().cloned() else { return };
         let (hub, setting) = (self.hub(), self.config.draft(&spec.name));
         let choose = move || (hub.draft(&setting, &spec.folder), spec, setting);
@@ -297,27 +232,5 @@ impl App {
         } else if !outcome.is_empty() {
             self.notify(Topic::Model, Tone::Info, outcome);
         }
-    }
-
-    pub(super) fn toggle_reasoning(&mut self) {
-        let name = self
-            .models
-            .info()
-            .filter(|info| info.reasoning_switch)
-            .map(|info| info.spec.name.clone());
-        let (Some(name), Ok(setting)) = (name, Setting::find("reasoning")) else {
-            self.refuse("This model has no switch for reasoning");
-            return;
-        };
-        let state = if self.config.reasoning(&name) == Some(false) { "on" } else { "off" };
-        self.change_config(
-            move |config| config.set(setting, &Scope::Model(name), state),
-            move |app, saved| {
-                match saved {
-                    Ok(()) => app.say(format!("Reasoning is {state} for this model")),
-                    Err(error) => app.refuse(error.to_string()),
-                };
-            },
-        );
     }
 }
