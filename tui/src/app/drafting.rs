@@ -3,6 +3,7 @@
 use super::{App, Effect};
 use crate::{
     composer::{
+        attach,
         complete::{self, Word},
         mention,
     },
@@ -27,7 +28,7 @@ impl App {
         if self.is_selecting() {
             return false;
         }
-        let offered = self.composer.offer().is_some();
+        let (offered, is_browsing) = (self.composer.offer().is_some(), self.composer.is_browsing());
         let step = if action == Action::Up { -1 } else { 1 };
         let editor = &mut self.composer.editor;
         match action {
@@ -36,7 +37,7 @@ impl App {
             Action::Edit(edit) => editor.edit(edit),
             Action::Up | Action::Down if offered => self.composer.move_in_offer(step),
             Action::Up | Action::Down => {
-                if !editor.move_row(step) {
+                if is_browsing || !editor.move_row(step) {
                     self.composer.recall(step);
                     // A recalled path must not open a list that takes over the arrow keys.
                     self.drafting.word = complete::word(&self.composer.editor);
@@ -104,6 +105,27 @@ impl App {
         }
         self.transcript.select(None);
         self.composer.editor.paste(text);
+        self.watch_draft();
+        self.offer_to_attach(text);
+    }
+
+    /// A terminal pastes the path of a file that is dropped on it, and a model cannot open that.
+    fn offer_to_attach(&mut self, pasted: &str) {
+        if pasted.len() > attach::LONGEST_PATH {
+            return;
+        }
+        let name = mention::argument(pasted);
+        let (path, revision) = (attach::path(&name), self.composer.editor.revision());
+        if path.is_absolute() && !self.composer.mentioned.contains(&name) {
+            self.post.spawn(
+                move || path.is_file(),
+                move |app, is_file| {
+                    if is_file && app.composer.editor.revision() == revision {
+                        app.say("The model gets only this path; an @ before it attaches the file");
+                    }
+                },
+            );
+        }
     }
 
     /// Brings completions and the list of attachments up to date.

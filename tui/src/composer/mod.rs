@@ -130,6 +130,12 @@ impl Composer {
         }
     }
 
+    /// Whether a recalled message is just as it came, so that the arrow keys pass over all its rows.
+    pub fn is_browsing(&self) -> bool {
+        let shown = self.recalled.as_ref().and_then(|(at, _)| self.history.get(*at));
+        shown.is_some_and(|text| self.editor.cursor() == text.len() && text == self.editor.text())
+    }
+
     /// Shows an older or newer message. Past the newest is the draft again.
     pub fn recall(&mut self, step: isize) {
         let at = self.recalled.as_ref().map_or(self.history.len(), |recalled| recalled.0);

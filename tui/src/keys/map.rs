@@ -84,7 +84,7 @@ impl Keymap {
 
     fn rebind(&mut self, binding: &KeyBinding) -> Result<(), (Severity, String)> {
         let name = &binding.command;
-        let command = Command::named(name).ok_or_else(|| {
+        let command = Command::named(name).or_else(|| Command::typed(name)).ok_or_else(|| {
             (
                 Severity::Warning,
                 format!("`{name}` is not a command{}", Command::suggestion(name, "")),
@@ -170,6 +170,8 @@ mod tests {
     fn a_configured_key_is_taken_only_from_commands_that_it_clashes_with() {
         let mut map = Keymap::default();
         map.rebind(&binding("newline", &["Enter"])).unwrap();
+        map.rebind(&binding("Quit", &["F10"])).unwrap();
+        assert_eq!(map.label(Action::Exit, false), "f10");
         let enter = KeyEvent::from(KeyCode::Enter);
         assert_eq!(
             map.actions(enter, &[Scope::Chat, Scope::Lists]),

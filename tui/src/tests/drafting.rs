@@ -108,6 +108,8 @@ fn commands_go_by_other_programs_names_too_and_set_values() {
     rig.write("/system Be brief").press("enter").see("did you mean `/settings system`?");
     rig.press("ctrl-u").write("/set system Be brief").press("enter").see("Saved");
     rig.write("/set top_p 7").press("enter").see("it takes a number from 0 to 1");
+    rig.write("/set temprature 0").press("enter").see("did you mean `sampling.temperature`?");
+    rig.press("esc").write("/set top_k=3").press("enter").see("Saved; top_k");
     assert_eq!(turns(&rig.exchange("Two", "B"))[0], "System: Be brief");
     assert_eq!(rig.write("/quit").press("enter").app.effects, [crate::app::Effect::Quit]);
 }
@@ -123,4 +125,22 @@ fn tab_on_a_name_never_selects_messages_and_a_folder_can_be_sent_as_text() {
     rig.press("ctrl-u").write(&format!("@{folder}/zz")).press("tab").see("Nothing starts with");
     rig.press("ctrl-u").write(&format!("@{folder} ")).press("enter").see("again sends it as text");
     assert!(!turns(&rig.press("enter").next_request()).concat().contains("milk"));
+}
+
+#[test]
+fn recalling_passes_over_a_long_message_until_the_cursor_moves() {
+    let mut rig = Rig::new();
+    rig.exchange("one", "A");
+    rig.exchange(&"line\n".repeat(200), "B");
+    assert_eq!(rig.press("up up").draft(), "one");
+    assert!(rig.press("down left up").write("!").draft().ends_with("line!\nline\n"));
+}
+
+#[test]
+fn a_dropped_file_is_attached_only_after_an_at_sign_and_says_so() {
+    let mut rig = Rig::new();
+    let dropped = format!("'{}' ", rig.home.write("my notes.txt", "milk"));
+    rig.paste(&dropped).see("an @ before it attaches the file");
+    assert!(!turns(&rig.press("enter").answer("A")).concat().contains("milk"));
+    assert!(turns(&rig.write("@").send(&dropped)).concat().contains("milk"));
 }

@@ -64,7 +64,9 @@ fn save(app: &mut App, setting: &'static Setting, scope: Scope, value: Option<St
 
 /// Says whether `argument` was a setting's name and a value, which is then saved for all models.
 pub fn set_from_command(app: &mut App, argument: &str) -> bool {
-    let Some((name, value)) = argument.split_once(char::is_whitespace) else { return false };
+    let Some((name, value)) = argument.split_once(|c: char| c.is_whitespace() || c == '=') else {
+        return false;
+    };
     let Ok(setting) = Setting::find(name) else { return false };
     let value = value.trim_start().trim_start_matches("= ");
     save(app, setting, Scope::AllModels, Some(value.into()));
@@ -207,7 +209,10 @@ impl Screen for SettingsPanel {
             put(buffer, inset(take_top(&mut area, 1), 2), 0, &Self::engine_line(app, width));
         }
         let Some(&chosen) = self.shown.get(self.picker.chosen) else {
-            draw_nothing(ui, "No setting matches", area, buffer);
+            let name = self.picker.query.text().split([' ', '=']).next().unwrap_or_default();
+            let near = Setting::find(name).err().and_then(|unknown| unknown.suggestion);
+            let offer = near.map(|key| format!("; did you mean `{key}`?")).unwrap_or_default();
+            draw_nothing(ui, &format!("No setting matches{offer}"), area, buffer);
             return cursor;
         };
         draw_details(
