@@ -57,16 +57,13 @@ pub fn load(
 
     *slot = None;
     mlx_bridge::runtime::try_clear_cache()?;
-    let (format, decoder) = thread::scope(|scope| {
-        // Reading the tokenizer takes as long as mapping cached weights does.
-        let format = scope.spawn(|| contain(|| Ok(ChatFormat::open(&spec.folder)?)));
-        let decoder = match device {
+    let (format, mut decoder) = side_by_side(
+        || Ok(ChatFormat::open(&spec.folder)?),
+        || match device {
             Device::Cpu => decoder::<CpuBackend>(blueprint, options, watcher),
             Device::Cuda | Device::Metal => decoder::<PortableBackend>(blueprint, options, watcher),
-        };
-        (format.join().unwrap_or_else(|payload| std::panic::resume_unwind(payload)), decoder)
-    });
-    let (format, mut decoder) = (format?, decoder?);
+        },
+    )?;
     decoder.limit_caches(cache_budget);
     let info = ModelInfo {
         spec: spec.clone(),
@@ -80,6 +77,17 @@ pub fn load(
     let preparer = Arc::new(Preparer::new(format, config.vocabulary));
     *slot = Some(Loaded { info: info.clone(), preparer, decoder });
     Ok(info)
+}
+
+/// Reads the `text` side of a model on another thread, since that can take as long as its `weights`.
+pub fn side_by_side<T: Send, W>(
+    text: impl FnOnce() -> Result<T> + Send,
+    weights: impl FnOnce() -> Result<W>,
+) -> Result<(T, W)> {
+    thread::scope(|scope| {
+        let (text, weights) = (scope.spawn(|| contain(text)), weights());
+        Ok((text.join().unwrap_or_else(|payload| std::panic::resume_unwind(payload))?, weights?))
+    })
 }
 
 fn decoder<B: Backend>(

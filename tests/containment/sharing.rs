@@ -1,12 +1,13 @@
 //! Several requests at once.
 
-use protocol::{
-    Command, Event, FailureKind, FaultPlan, FinishReason, Hosting, Request, SpeechRequest, Steering,
-};
+use protocol::{Command, Event, FailureKind, FinishReason, Hosting, Request, Steering};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::{client::*, speech::hearing};
+use crate::{
+    client::*,
+    speech::{hearing, submit},
+};
 
 #[test]
 fn replies_that_share_steps_equal_those_alone_and_a_failed_step_counts_once() {
@@ -103,14 +104,7 @@ fn a_shutdown_right_after_a_reply_waits_for_its_kv_file() {
 fn speech_is_answered_fails_and_stops_while_a_reply_streams_on() {
     let (like, mut client) = (hearing(), Client::start(Hosting::Runner));
     let endless = client.start_endless();
-    let ids = ["eval", "ok", "ok"].map(|drill| {
-        let fault = drill.parse::<FaultPlan>().unwrap().take_next();
-        let request =
-            SpeechRequest { fault, ..SpeechRequest::new(like.folder.clone(), like.task.clone()) };
-        let id = request.id;
-        client.send(Command::Speech(Box::new(request)));
-        id
-    });
+    let ids = ["eval", "ok", "ok"].map(|drill| submit(&client, &like, drill));
     client.send(Command::Cancel(ids[2]));
     let endings: Vec<_> = client.follow_all(&ids).0.into_iter().map(|reply| reply.ending).collect();
     assert!(endings[0].as_ref().unwrap_err().message.ends_with("fault drill: eval"));

@@ -2,8 +2,8 @@ use std::{fs, os::unix::fs::symlink, path::PathBuf};
 
 use hub::{Cancel, Hub};
 use protocol::{
-    Command, Event, Failure, FailureKind, FaultPlan, FinishReason, Hosting, SpeechOutput,
-    SpeechRequest, SpeechTask,
+    Command, Event, Failure, FailureKind, FaultPlan, FinishReason, Hosting, RequestId,
+    SpeechOutput, SpeechRequest, SpeechTask,
 };
 use tempfile::TempDir;
 
@@ -13,16 +13,18 @@ fn fetched(name: &str, files: &[&str]) -> PathBuf {
     Hub::from_env().fetch_files(name, files, &Cancel::default(), |_| ()).unwrap()
 }
 
+pub fn submit(client: &Client, like: &SpeechRequest, drill: &str) -> RequestId {
+    let (id, fault) = (RequestId::fresh(), drill.parse::<FaultPlan>().unwrap().take_next());
+    client.send(Command::Speech(Box::new(SpeechRequest { id, fault, ..like.clone() })));
+    id
+}
+
 fn ask(
     client: &mut Client,
     like: &SpeechRequest,
     drill: &str,
 ) -> Result<Vec<SpeechOutput>, Failure> {
-    let fault = drill.parse::<FaultPlan>().unwrap().take_next();
-    let request =
-        SpeechRequest { fault, ..SpeechRequest::new(like.folder.clone(), like.task.clone()) };
-    let (id, mut outputs) = (request.id, Vec::new());
-    client.send(Command::Speech(Box::new(request)));
+    let (id, mut outputs) = (submit(client, like, drill), Vec::new());
     let reply = client.follow(id, |_, event| {
         if let Event::Speech { output, .. } = event {
             outputs.push(output.clone());
@@ -42,8 +44,8 @@ pub fn hearing() -> SpeechRequest {
     )
 }
 
-#[test]
-fn a_fault_in_speech_fails_one_request_and_speech_and_chat_go_on() {
+/// With the folder that holds its voice.
+fn reading(text: &str, speed: f32) -> (SpeechRequest, TempDir) {
     let (folder, [table, weights, voice]) =
         (TempDir::new().unwrap(), speech::kokoro_files("af_sky").unwrap());
     let published = fetched(speech::DEFAULT_KOKORO, &[&table, &weights]);
@@ -53,9 +55,13 @@ fn a_fault_in_speech_fails_one_request_and_speech_and_chat_go_on() {
     fs::create_dir(folder.path().join("voices")).unwrap();
     let style = include_bytes!("../../engine/tests/data/speech/styles.bin");
     fs::write(folder.path().join(voice), style.repeat(510)).unwrap();
-    let task = SpeechTask::Speak { text: "No.".into(), voice: "af_sky".into(), speed: 4.0 };
-    let reading = SpeechRequest::new(folder.path().into(), task);
+    let task = SpeechTask::Speak { text: text.into(), voice: "af_sky".into(), speed };
+    (SpeechRequest::new(folder.path().into(), task), folder)
+}
 
+#[test]
+fn a_fault_in_speech_fails_one_request_and_speech_and_chat_go_on() {
+    let (reading, _folder) = reading("No.", 4.0);
     let (hearing, mut client) = (hearing(), Client::start(Hosting::Runner));
     assert_eq!(ask(&mut client, &hearing, "abort").unwrap_err().kind, FailureKind::Crash);
     let reply = client.ask(story("ok")).finished();

@@ -1,6 +1,6 @@
 //! The layers that both models are made of, with their weights, over the CPU kernels.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::MutexGuard;
 
 use bytemuck::cast_slice;
 use kernels::{
@@ -8,10 +8,11 @@ use kernels::{
     PAGE, Rows, Scaling, Source, Span, Stored, Sweep, Transform, Write,
 };
 
-pub struct Runner<'a> {
-    pub cpu: &'a mut Cpu,
-    pub cancel: &'a AtomicBool,
-}
+use crate::backend::LoadOptions;
+
+/// Takes the kernels' pool for one layer at a time, so that a model can pause between its layers.
+#[derive(Clone)]
+pub struct Runner(pub LoadOptions);
 
 /// A row for each moment or token, and a column for each channel.
 #[derive(Clone, Default)]
@@ -155,22 +156,21 @@ impl Memory {
     }
 }
 
-impl Runner<'_> {
-    /// Nothing, once the job is cancelled.
-    pub fn go_on(&self) -> Option<()> {
-        (!self.cancel.load(Ordering::Relaxed)).then_some(())
+impl Runner {
+    pub fn cpu(&self) -> MutexGuard<'_, Cpu> {
+        self.0.cpu()
     }
 
-    pub fn dense(&mut self, layer: &Dense, x: &[f32], residual: Option<&[f32]>) -> Signal {
+    pub fn dense(&self, layer: &Dense, x: &[f32], residual: Option<&[f32]>) -> Signal {
         let Dense { layout, packed, bias } = layer;
         let mut out = Signal::zeros(x.len() / layout.inputs, layout.outputs);
         let layer =
             Linear { bias: bias.as_deref(), residual, ..Linear::new(*layout, packed.values()) };
-        self.cpu.linear(&layer, x, &mut out.values);
+        self.cpu().linear(&layer, x, &mut out.values);
         out
     }
 
-    pub fn conv(&mut self, layer: &Conv, before: Transform<'_>, x: &Signal) -> Signal {
+    pub fn conv(&self, layer: &Conv, before: Transform<'_>, x: &Signal) -> Signal {
         let mut out = Signal::default();
         self.conv_into(layer, before, x, &mut out, Write::Over);
         out
@@ -178,7 +178,7 @@ impl Runner<'_> {
 
     /// Long signals are written into again and again, since fresh memory costs a fault for each page.
     pub fn conv_into(
-        &mut self,
+        &self,
         layer: &Conv,
         before: Transform<'_>,
         x: &Signal,
@@ -190,22 +190,22 @@ impl Runner<'_> {
         if write == Write::Over && (out.width, out.values.len()) != (width, rows * width) {
             *out = Signal::zeros(rows, width);
         }
-        self.cpu.convolve(&layer, &x.values, &mut out.values, write);
+        self.cpu().convolve(&layer, &x.values, &mut out.values, write);
     }
 
-    pub fn transform(&mut self, transform: Transform<'_>, x: &Signal) -> Signal {
+    pub fn transform(&self, transform: Transform<'_>, x: &Signal) -> Signal {
         let mut out = Signal::zeros(x.rows(), x.width);
-        self.cpu.transform(&transform, &x.values, x.width, &mut out.values, Write::Over);
+        self.cpu().transform(&transform, &x.values, x.width, &mut out.values, Write::Over);
         out
     }
 
-    pub fn add(&mut self, values: &[f32], to: &mut Signal) {
-        self.cpu.transform(&AS_IS, values, to.width, &mut to.values, Write::Add);
+    pub fn add(&self, values: &[f32], to: &mut Signal) {
+        self.cpu().transform(&AS_IS, values, to.width, &mut to.values, Write::Add);
     }
 
-    pub fn remember(&mut self, memory: &mut Memory, keys_and_values: [Rows<'_>; 2], rows: usize) {
+    pub fn remember(&self, memory: &mut Memory, keys_and_values: [Rows<'_>; 2], rows: usize) {
         let (layer, position) = (Attention::new(memory.heads), memory.positions);
-        self.cpu.attention(
+        self.cpu().attention(
             &layer,
             &mut memory.span(position, rows),
             None,
@@ -216,16 +216,22 @@ impl Runner<'_> {
     }
 
     /// Each query sees all that is remembered.
-    pub fn attend(&mut self, memory: &mut Memory, queries: Rows<'_>, rows: usize) -> Signal {
+    pub fn attend(&self, memory: &mut Memory, queries: Rows<'_>, rows: usize) -> Signal {
         let layer =
             Attention { fixed_length: Some(memory.positions), ..Attention::new(memory.heads) };
         let mut out = Signal::zeros(rows, queries.width);
-        self.cpu.attention(&layer, &mut memory.span(0, rows), Some(queries), None, &mut out.values);
+        self.cpu().attention(
+            &layer,
+            &mut memory.span(0, rows),
+            Some(queries),
+            None,
+            &mut out.values,
+        );
         out
     }
 
     /// Remembers the rows' keys and values, after the first `kept` positions, and attends from their queries.
-    pub fn self_attend(&mut self, memory: &mut Memory, kept: usize, qkv: &Signal) -> Signal {
+    pub fn self_attend(&self, memory: &mut Memory, kept: usize, qkv: &Signal) -> Signal {
         let [queries, keys, values] = qkv.split();
         memory.positions = kept;
         self.remember(memory, [keys, values], qkv.rows());

@@ -1,5 +1,5 @@
-//! Whisper and Kokoro. A request is a job that advances a slice at a time, a window of sound or a
-//! piece of text, so that replies go on between its slices.
+//! Whisper and Kokoro. A request is a future that the engine thread polls. It pauses between layers, so
+//! that replies go on meanwhile, and it is stopped by being dropped.
 //!
 //! The layers run on the CPU kernels, as primitives on MLX's CPU stream, whatever its default device.
 
@@ -13,20 +13,22 @@ mod whisper;
 use std::{
     fs,
     path::{Path, PathBuf},
-    sync::{Arc, atomic::AtomicBool},
-    thread,
+    sync::{
+        Arc,
+        mpsc::{self, Receiver},
+    },
 };
 
+use futures_lite::{
+    FutureExt,
+    future::{BoxedLocal, block_on, poll_once},
+};
 use prompt::ModelError;
 use protocol::{Failure, FailureKind, SpeechOutput, SpeechRequest, SpeechTask};
 use speech::kokoro::Accent;
 
-use self::{
-    kokoro::{Kokoro, Reading},
-    turn::Turn,
-    whisper::{Transcription, Whisper},
-};
-use crate::{Result, backend::LoadOptions, decode::drill::Drill, panics::contain};
+use self::{kokoro::Kokoro, layers::Runner, turn::Turn, whisper::Whisper};
+use crate::{Result, backend::LoadOptions, decode::drill::Drill, load::side_by_side};
 
 /// The models that were used last.
 #[derive(Default)]
@@ -36,75 +38,49 @@ pub struct Speech {
 }
 
 pub struct Job {
-    request: SpeechRequest,
-    /// Set by the first slice, which loads the model.
-    work: Option<Work>,
-    /// The windows or pieces so far, which are the steps of a fault drill.
-    turns: usize,
+    work: BoxedLocal<Result<()>>,
+    outputs: Receiver<SpeechOutput>,
 }
 
-enum Work {
-    Transcription(Transcription),
-    Reading(Reading),
-}
-
-pub struct Slice<'a> {
-    pub options: &'a LoadOptions,
-    pub cancel: &'a Arc<AtomicBool>,
-    pub emit: &'a mut dyn FnMut(SpeechOutput),
+impl Job {
+    /// Works for one slice, and returns whether the job is done. Nothing is in flight afterwards.
+    pub fn advance(&mut self, emit: impl FnMut(SpeechOutput)) -> Result<bool> {
+        let ending = block_on(poll_once(&mut self.work));
+        self.outputs.try_iter().for_each(emit);
+        Ok(ending.transpose()?.is_some())
+    }
 }
 
 impl Speech {
-    pub fn begin(&mut self, request: SpeechRequest) -> Result<Job> {
-        match &request.task {
-            SpeechTask::Transcribe { language, .. } => {
+    /// Checks the request, and loads its model unless that is the one used last.
+    pub fn begin(&mut self, request: SpeechRequest, options: &LoadOptions) -> Result<Job> {
+        let (SpeechRequest { folder, task, fault, .. }, (sender, outputs)) =
+            (request, mpsc::channel());
+        let turn = Turn::new(Runner(options.clone()), Drill(fault), sender);
+        let work = match task {
+            SpeechTask::Transcribe { samples, language } => {
                 language.as_deref().map(speech::check_language).transpose()?;
+                let load = || Whisper::load(&folder, options);
+                let model = kept(&mut self.whisper, folder.clone(), load)?;
+                model.transcribe(turn, samples, language).boxed_local()
             }
-            SpeechTask::Speak { voice, speed, .. } => {
-                speech::check_voice(voice)?;
-                speech::check_speed(*speed)?;
+            SpeechTask::Speak { text, voice, speed } => {
+                speech::check_speed(speed)?;
+                let [table, weights, styles] =
+                    speech::kokoro_files(&voice)?.map(|file| folder.join(file));
+                let styles = speech::kokoro::Voice::read(&styles).map_err(unusable)?;
+                let accent = Accent::of(&voice);
+                let load = || Kokoro::load(&table, &weights, accent, options);
+                let model = kept(&mut self.kokoro, (folder, accent), load)?;
+                model.read(turn, text, styles, speed).boxed_local()
             }
-        }
-        Ok(Job { request, work: None, turns: 0 })
-    }
-
-    /// Returns whether the job is done. A slice that is cancelled ends early and emits nothing.
-    pub fn advance(&mut self, job: &mut Job, slice: Slice<'_>) -> Result<bool> {
-        let Some(work) = &mut job.work else {
-            job.work = Some(self.prepare(&job.request, slice.options)?);
-            return Ok(false);
         };
-        let turn = Turn::new(&slice, Drill(job.request.fault), job.turns);
-        job.turns += 1;
-        match work {
-            Work::Transcription(transcription) => transcription.advance(&turn, slice.emit),
-            Work::Reading(reading) => reading.advance(&turn, slice.emit),
-        }
+        Ok(Job { work, outputs })
     }
 
     pub fn bytes_outside_mlx(&self) -> usize {
         let whisper = self.whisper.as_ref().map_or(0, |(_, model)| model.bytes);
         whisper + self.kokoro.as_ref().map_or(0, |(_, model)| model.bytes)
-    }
-
-    fn prepare(&mut self, request: &SpeechRequest, options: &LoadOptions) -> Result<Work> {
-        let folder = &request.folder;
-        Ok(match &request.task {
-            SpeechTask::Transcribe { samples, language } => {
-                let model =
-                    kept(&mut self.whisper, folder.clone(), || Whisper::load(folder, options))?;
-                Work::Transcription(Transcription::new(model, samples, language.as_deref())?)
-            }
-            SpeechTask::Speak { text, voice, speed } => {
-                let [table, weights, styles] =
-                    speech::kokoro_files(voice)?.map(|file| folder.join(file));
-                let styles = speech::kokoro::Voice::read(&styles).map_err(unusable)?;
-                let accent = Accent::of(voice);
-                let load = || Kokoro::load(&table, &weights, accent, options);
-                let model = kept(&mut self.kokoro, (folder.clone(), accent), load)?;
-                Work::Reading(Reading::new(model, styles, text, *speed))
-            }
-        })
     }
 }
 
@@ -122,16 +98,11 @@ fn kept<K: PartialEq, M>(
     Ok(model)
 }
 
-/// Reads the `text` side of a model on another thread, while this one packs its `weights`.
-fn side_by_side<T: Send, W>(
+fn read_both<T: Send, W>(
     text: impl FnOnce() -> Loaded<T> + Send,
     weights: impl FnOnce() -> Loaded<W>,
 ) -> Result<(T, W)> {
-    thread::scope(|scope| {
-        let text = scope.spawn(|| contain(|| Ok(text().map_err(unusable)?)));
-        let weights = weights().map_err(unusable);
-        Ok((text.join().unwrap_or_else(|payload| std::panic::resume_unwind(payload))?, weights?))
-    })
+    side_by_side(|| Ok(text().map_err(unusable)?), || Ok(weights().map_err(unusable)?))
 }
 
 type Loaded<T> = std::result::Result<T, ModelError>;

@@ -3,7 +3,7 @@
 use std::{
     env,
     os::unix::fs::symlink,
-    sync::{LazyLock, Mutex, MutexGuard, PoisonError, atomic::Ordering},
+    sync::{LazyLock, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
@@ -19,7 +19,10 @@ use speech::{
 use tempfile::TempDir;
 
 use super::*;
-use crate::{panics::kernel_failure, testing::options};
+use crate::{
+    panics::{contain, kernel_failure},
+    testing::options,
+};
 
 const VOICE_BYTES: usize = MAX_PHONEMES * STYLE * size_of::<f32>();
 
@@ -75,7 +78,6 @@ fn fetched(name: &str, files: &[&str]) -> PathBuf {
 struct Bench {
     speech: Speech,
     options: LoadOptions,
-    cancel: Arc<AtomicBool>,
     whisper: PathBuf,
     kokoro: PathBuf,
 }
@@ -95,13 +97,7 @@ fn bench() -> MutexGuard<'static, Bench> {
         fs::write(kokoro.join(voice), styles.repeat(VOICE_BYTES / styles.len())).unwrap();
         let (whisper, options) =
             (fetched(&REFERENCE.whisper, &speech::WHISPER_FILES), options(Isa::best(), 2));
-        Mutex::new(Bench {
-            speech: Speech::default(),
-            options,
-            cancel: Arc::default(),
-            whisper,
-            kokoro,
-        })
+        Mutex::new(Bench { speech: Speech::default(), options, whisper, kokoro })
     });
     SHARED.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -117,18 +113,9 @@ impl Bench {
         SpeechRequest::new(self.kokoro.clone(), task)
     }
 
-    fn advance(&mut self, job: &mut Job, outputs: &mut Vec<SpeechOutput>) -> Result<bool> {
-        let slice = Slice {
-            options: &self.options,
-            cancel: &self.cancel,
-            emit: &mut |output| outputs.push(output),
-        };
-        contain(|| self.speech.advance(job, slice))
-    }
-
     fn run(&mut self, request: SpeechRequest) -> Result<Vec<SpeechOutput>> {
-        let (mut job, mut outputs) = (self.speech.begin(request)?, Vec::new());
-        while !self.advance(&mut job, &mut outputs)? {}
+        let (mut job, mut outputs) = (self.speech.begin(request, &self.options)?, Vec::new());
+        while !contain(|| job.advance(|output| outputs.push(output)))? {}
         Ok(outputs)
     }
 
@@ -203,7 +190,7 @@ fn silence_and_noise_give_nothing_and_do_not_hide_what_follows() {
 fn spectral_distance(a: &[f32], b: &[f32]) -> f32 {
     assert_eq!(a.len(), b.len());
     let values = a.len() / 160 * 80;
-    let [a, b] = [a, b].map(|samples| Spectrogram::of(samples, 80).window(0).features);
+    let [a, b] = [a, b].map(|samples| block_on(Spectrogram::of(samples, 80)).window(0).features);
     a.iter().zip(b).take(values).map(|(a, b)| 40.0 * (a - b).abs()).sum::<f32>() / values as f32
 }
 
@@ -212,12 +199,12 @@ fn kokoro_has_the_references_durations_and_spectrum() {
     let mut bench = bench();
     for Sentence { text, speed, phonemes, frames, sound: file } in &REFERENCE.readings {
         let [samples] = &bench.speak(text, *speed)[..] else { panic!("not one piece") };
-        let slice = Slice { options: &bench.options, cancel: &bench.cancel, emit: &mut |_| () };
+        let turn = Turn::new(Runner(bench.options.clone()), Drill(None), mpsc::channel().0);
         let (_, model) = bench.speech.kokoro.as_ref().unwrap();
         let voice = Voice::read(&bench.kokoro.join("voices/af_heart.bin")).unwrap();
         let piece: Vec<char> = phonemes.chars().collect();
-        let plan = model.plan(&Turn::new(&slice, Drill(None), 0), &piece, &voice, *speed);
-        assert_eq!(&plan.unwrap().unwrap().frames, frames);
+        let plan = block_on(model.plan(&turn, &piece, &voice, *speed));
+        assert_eq!(&plan.unwrap().frames, frames);
 
         let distance = spectral_distance(samples, &sound(file));
         println!("{distance:.2} dB from the reference: {text}");
@@ -276,16 +263,22 @@ fn a_fault_in_either_path_fails_its_request_and_the_next_is_as_ever() {
 }
 
 #[test]
-fn a_cancelled_slice_emits_nothing_and_is_no_error() {
-    let mut bench = bench();
-    for request in [bench.transcription(&sound("weather.pcm"), None), bench.reading("No.", 1.0)] {
-        let (mut job, mut outputs) = (bench.speech.begin(request).unwrap(), Vec::new());
-        bench.advance(&mut job, &mut outputs).unwrap();
-        bench.cancel.store(true, Ordering::Relaxed);
-        let done = bench.advance(&mut job, &mut outputs);
-        bench.cancel.store(false, Ordering::Relaxed);
-        assert_eq!((done.unwrap(), outputs), (false, Vec::new()));
+fn jobs_that_take_turns_give_what_they_give_alone_and_a_dropped_one_leaves_nothing() {
+    let bench = &mut *bench();
+    let requests = [bench.transcription(&sound("weather.pcm"), None), bench.reading("No.", 1.0)];
+    let alone = requests.clone().map(|request| bench.run(request).unwrap());
+    let mut begin =
+        |request| (bench.speech.begin(request, &bench.options).unwrap(), Vec::new(), false);
+    for (mut job, ..) in requests.clone().map(&mut begin) {
+        (0..2).for_each(|_| assert!(!job.advance(|_| panic!("too early")).unwrap()));
     }
+    let mut jobs = requests.map(begin);
+    while jobs.iter().any(|(.., is_done)| !is_done) {
+        for (job, outputs, is_done) in jobs.iter_mut().filter(|(.., is_done)| !is_done) {
+            *is_done = job.advance(|output| outputs.push(output)).unwrap();
+        }
+    }
+    assert_eq!(jobs.map(|(_, outputs, _)| outputs), alone);
 }
 
 #[test]

@@ -1,53 +1,76 @@
-//! One window's or piece's dealings with MLX, and the places where a fault drill strikes them.
+//! A job's dealings with MLX, window by window or piece by piece, and the places where a fault drill
+//! strikes them.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    sync::mpsc::{self, Sender},
+    time::{Duration, Instant},
 };
 
-use bytemuck::{cast_slice, cast_slice_mut};
-use mlx_bridge::{Array, Element, Error, Result, try_kernel};
+use bytemuck::cast_slice;
+use futures_lite::future::{block_on, poll_once, yield_now};
+use mlx_bridge::{Array, Element, Error, Result, try_eval, try_kernel};
+use protocol::SpeechOutput;
 
-use super::{Slice, layers::Runner};
+use super::layers::Runner;
 use crate::{
-    backend::LoadOptions,
     decode::drill::{Drill, Step},
     panics,
 };
 
+/// After this long, a model stops at the next of its pauses.
+const SLICE: Duration = Duration::from_millis(30);
+
 pub struct Turn {
-    options: LoadOptions,
-    cancel: Arc<AtomicBool>,
+    runner: Runner,
     drill: Drill,
+    /// The windows or pieces so far, which are the steps of a fault drill.
     index: usize,
+    outputs: Sender<SpeechOutput>,
 }
 
 impl Turn {
-    pub fn new(slice: &Slice<'_>, drill: Drill, index: usize) -> Self {
-        Self { options: slice.options.clone(), cancel: Arc::clone(slice.cancel), drill, index }
+    pub fn new(runner: Runner, drill: Drill, outputs: Sender<SpeechOutput>) -> Self {
+        Self { runner, drill, index: 0, outputs }
     }
 
-    /// If so, what the kernels gave is garbage.
-    pub fn is_cancelled(&self) -> bool {
-        self.cancel.load(Ordering::Relaxed)
+    pub fn emit(&self, output: SpeechOutput) {
+        let _ = self.outputs.send(output);
     }
 
-    /// An array that `work` computes from float `inputs`. If it gives up, the array is all NaN, or out of range.
-    pub fn kernel<T: Element, const N: usize>(
+    /// Ends a window or a piece, and lets what it gave go out.
+    pub async fn pass(&mut self) {
+        self.index += 1;
+        yield_now().await;
+    }
+
+    /// The array whose values `work` gives. Each slice of the work is one primitive on MLX's stream.
+    pub async fn kernel<T: Element, F>(
         &self,
-        inputs: [&Array; N],
         shape: &[usize],
-        work: impl FnOnce(&mut Runner<'_>, [&[f32]; N], &mut [T]) -> Option<()> + Send + 'static,
-    ) -> Result<Array> {
-        let (options, cancel) = (self.options.clone(), Arc::clone(&self.cancel));
-        try_kernel(&inputs, shape, T::DTYPE, move |inputs, output| {
-            let runner = &mut Runner { cpu: &mut options.cpu(), cancel: &cancel };
-            let inputs = std::array::from_fn(|index| cast_slice(inputs[index]));
-            if panics::quietly(|| work(runner, inputs, cast_slice_mut(output))).is_none() {
-                output.fill(u8::MAX);
-            }
-            Ok(())
-        })
+        work: impl FnOnce(Runner) -> F,
+    ) -> Result<Array>
+    where
+        F: Future<Output = Vec<T>> + Send + 'static,
+    {
+        let mut work = Box::pin(work(self.runner.clone()));
+        loop {
+            yield_now().await;
+            let (put_back, unfinished) = mpsc::channel();
+            let array = try_kernel(&[], shape, T::DTYPE, move |_, output| {
+                let began = Instant::now();
+                while began.elapsed() < SLICE {
+                    if let Some(values) = panics::quietly(|| block_on(poll_once(&mut work))) {
+                        output.copy_from_slice(cast_slice(&values));
+                        return Ok(());
+                    }
+                }
+                let _ = put_back.send(work);
+                Ok(())
+            })?;
+            try_eval(&[&array])?;
+            let Ok(rest) = unfinished.try_recv() else { return Ok(array) };
+            work = rest;
+        }
     }
 
     /// Marks the end of the model's first half, which a drill takes for its prefill.

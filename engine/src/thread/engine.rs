@@ -71,7 +71,11 @@ impl Engine {
             Command::Load(spec) => self.load(spec, &stop),
             Command::Generate(request) => self.prepare(request, stop, false),
             Command::ReadAhead(request) => self.prepare(request, stop, true),
-            Command::Speech(request) => self.speech.begin(*request, stop, &mut self.line.out),
+            Command::Speech(request) => {
+                self.land();
+                let options = self.options();
+                self.speech.begin(*request, options, stop, &mut self.line.out);
+            }
             Command::Cancel(id) if self.preparing.remove(&id) => {
                 let (reason, stats) = (FinishReason::Cancelled, Stats::default());
                 self.line.out.send(Event::Finished { id, reason, stats });
@@ -100,8 +104,7 @@ impl Engine {
     fn work(&mut self) {
         if self.speech.is_due(self.is_chatting()) {
             self.land();
-            let options = self.options();
-            self.speech.advance(options, &mut self.line);
+            self.speech.advance(&mut self.line.out);
         } else {
             self.settle();
             if let Some(Loaded { decoder, .. }) = &mut self.model {

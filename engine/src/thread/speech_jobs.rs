@@ -6,12 +6,11 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use protocol::{Event, FinishReason, RequestId, SpeechRequest, Stats};
 
-use super::line::Line;
 use crate::{
     Error, Result,
     backend::LoadOptions,
@@ -19,11 +18,13 @@ use crate::{
     panics::contain,
     recovery::Recovery,
     report::Outbox,
-    speech::{Job, Slice, Speech},
+    speech::{Job, Speech},
 };
 
-/// After a slice, replies get this share of its time. Speech gets more, since a pause in it is heard.
+/// Replies get this share of the time that speech takes. Speech gets more, since a pause in it is heard.
 const CHAT_SHARE: f32 = 0.5;
+/// A step can outlast many slices. Speech makes up for no more than this of it.
+const MOST_OWED: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct SpeechJobs {
@@ -48,9 +49,17 @@ impl Turn {
 }
 
 impl SpeechJobs {
-    pub fn begin(&mut self, request: SpeechRequest, cancel: Arc<AtomicBool>, out: &mut Outbox) {
+    /// Nothing may be in flight.
+    pub fn begin(
+        &mut self,
+        request: SpeechRequest,
+        options: Result<LoadOptions>,
+        cancel: Arc<AtomicBool>,
+        out: &mut Outbox,
+    ) {
         let (id, drill) = (request.id, Drill(request.fault));
-        match contain(|| self.models.begin(request)) {
+        self.next_slice.take_if(|_| self.turns.is_empty());
+        match contain(|| self.models.begin(request, &options?)) {
             Ok(job) => self.turns.push_back(Turn { id, job, drill, cancel }),
             Err(error) => out.refuse(id, &error),
         }
@@ -66,19 +75,14 @@ impl SpeechJobs {
     }
 
     /// Nothing may be in flight.
-    pub fn advance(&mut self, options: Result<LoadOptions>, line: &mut Line) {
+    pub fn advance(&mut self, out: &mut Outbox) {
         let next = self.turns.iter().position(Turn::is_cancelled).unwrap_or(0);
         let Some(mut turn) = self.turns.remove(next) else { return };
         let (id, started) = (turn.id, Instant::now());
-        let is_done = contain(|| {
-            let emit = &mut |output| {
-                line.out.send(Event::Speech { id, output });
-                line.flush();
-            };
-            let slice = Slice { options: &options?, cancel: &turn.cancel, emit };
-            Ok(turn.is_cancelled() || self.models.advance(&mut turn.job, slice)?)
-        });
-        self.next_slice = Some(Instant::now() + started.elapsed().mul_f32(CHAT_SHARE));
+        let emit = |output| out.send(Event::Speech { id, output });
+        let is_done = contain(|| Ok(turn.is_cancelled() || turn.job.advance(emit)?));
+        let owed = self.next_slice.map_or(Duration::ZERO, |due| (started - due).min(MOST_OWED));
+        self.next_slice = Some(started - owed + started.elapsed().mul_f32(1.0 + CHAT_SHARE));
         let ending = match is_done {
             Ok(_) if turn.is_cancelled() => Ok(FinishReason::Cancelled),
             Ok(true) => Ok(FinishReason::Stop),
@@ -87,7 +91,7 @@ impl SpeechJobs {
         };
         let harmless = matches!(ending, Ok(_) | Err(Error::Known(_)));
         Recovery::begin(ending, harmless, &[turn.drill])
-            .conclude(vec![(id, Stats::default())], &mut line.out);
+            .conclude(vec![(id, Stats::default())], out);
     }
 
     pub fn bytes_outside_mlx(&self) -> usize {

@@ -66,11 +66,10 @@ fn buzz(pitches: &[f32], weights: &[f32], bias: f32) -> Vec<f32> {
     (0..pitches.len() * SAMPLES_PER_PITCH).map(sample).collect()
 }
 
-/// Adds up the vocoder's spectra, which hold logarithms of magnitudes and arcsines of phases.
+/// Adds to `samples` the vocoder's spectra, which hold logarithms of magnitudes and arcsines of phases.
 pub fn synthesize(spectra: &[f32], samples: &mut [f32]) {
     let (fft, taper) = (RealFftPlanner::new().plan_fft_inverse(FFT), hann::<FFT>());
     let (mut frame, mut scratch) = (fft.make_output_vec(), fft.make_scratch_vec());
-    samples.fill(0.0);
     for (index, values) in spectra.as_chunks::<SPECTRUM>().0.iter().enumerate() {
         let mut spectrum: [Complex<f32>; BINS] =
             array::from_fn(|bin| Complex::from_polar(values[bin].exp(), values[BINS + bin].sin()));

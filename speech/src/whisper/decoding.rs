@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path};
 
+use futures_lite::future::yield_now;
 use prompt::ModelError;
 use protocol::Failure;
 use serde::Deserialize;
@@ -83,14 +84,15 @@ impl Rules {
     }
 
     /// `feed` gives the decoder a token and returns the logits of the next. Without a `language`, it
-    /// is detected. Returns nothing if `feed` does, or if a logit is not a number.
-    pub fn decode(
+    /// is detected. Returns nothing if a logit is not a number. It pauses after each token.
+    pub async fn decode(
         &self,
         language: Option<u32>,
         sounding_frames: usize,
-        mut feed: impl FnMut(u32) -> Option<Vec<f32>>,
+        mut feed: impl FnMut(u32) -> Vec<f32>,
     ) -> Option<Heard> {
-        let mut feed = |token| feed(token).filter(|logits| logits.iter().sum::<f32>().is_finite());
+        let mut feed =
+            |token| Some(feed(token)).filter(|logits| logits.iter().sum::<f32>().is_finite());
         let (start, mut room) = (self.decoder_start_token_id, self.positions - 1);
         let mut logits = feed(start)?;
         let no_speech = logits[self.no_timestamps_token_id as usize - 1] - log_total(&logits);
@@ -117,6 +119,7 @@ impl Rules {
             if token == self.eos_token_id || heard.tokens.len() == room {
                 break;
             }
+            yield_now().await;
             logits = feed(token)?;
         }
         if log_probability < CONFIDENT * heard.tokens.len() as f32 {
@@ -173,6 +176,8 @@ fn log_total(logits: &[f32]) -> f32 {
 
 #[cfg(test)]
 mod tests {
+    use futures_lite::future::block_on;
+
     use super::*;
 
     /// Words are 0 to 4, then come the end, the start, no speech, no timestamps, and timestamps from 9.
@@ -182,9 +187,9 @@ mod tests {
         Rules { positions: 6, ..serde_json::from_str(text).unwrap() }
     }
 
-    fn preferring(tokens: &[usize]) -> Option<Vec<f32>> {
+    fn preferring(tokens: &[usize]) -> Vec<f32> {
         let rank = |id| tokens.iter().position(|&token| token == id).unwrap_or(9);
-        Some((0..12).map(|id| -10.0 * rank(id) as f32).collect())
+        (0..12).map(|id| -10.0 * rank(id) as f32).collect()
     }
 
     #[test]
@@ -192,23 +197,23 @@ mod tests {
     {
         let (rules, mut fed) = (english_only(), Vec::new());
         let language = rules.language_token("English").ok();
-        let heard = rules.decode(language, 99, |token| {
+        let heard = block_on(rules.decode(language, 99, |token| {
             fed.push(token);
             preferring(&[2, 10])
-        });
+        }));
         assert_eq!((fed, heard.unwrap().tokens), (vec![6, 10, 2, 2, 2], vec![10, 2, 2, 2, 2]));
         assert!(rules.language_token("de").is_err() && rules.language_code(6) == "en");
     }
 
     #[test]
     fn doubted_speech_is_kept_only_if_it_is_long_and_its_words_are_sure() {
-        let hear = |frames, later: Option<Vec<f32>>| {
+        let hear = |frames, later: Vec<f32>| {
             let feed = |token| if token == 6 { preferring(&[7, 9]) } else { later.clone() };
-            english_only().decode(None, frames, feed).map(|heard| heard.tokens.len())
+            block_on(english_only().decode(None, frames, feed)).map(|heard| heard.tokens.len())
         };
         assert_eq!(hear(99, preferring(&[1])), Some(5));
         assert_eq!(hear(20, preferring(&[1])), Some(0));
-        assert_eq!(hear(99, Some([vec![0.0; 9], vec![-9.0; 3]].concat())), Some(0));
-        assert_eq!(hear(99, Some(vec![f32::NAN; 12])), None);
+        assert_eq!(hear(99, [vec![0.0; 9], vec![-9.0; 3]].concat()), Some(0));
+        assert_eq!(hear(99, vec![f32::NAN; 12]), None);
     }
 }

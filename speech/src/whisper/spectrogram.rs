@@ -1,5 +1,6 @@
 //! The log-mel spectrogram that Whisper hears, and where in it anything sounds.
 
+use futures_lite::future::yield_now;
 use protocol::Samples;
 use realfft::RealFftPlanner;
 
@@ -32,7 +33,8 @@ pub struct Window {
 }
 
 impl Spectrogram {
-    pub fn of(samples: &[f32], bins: usize) -> Self {
+    /// It pauses after each window's worth.
+    pub async fn of(samples: &[f32], bins: usize) -> Self {
         let len = samples.len().max(WINDOW_FRAMES * HOP);
         // The ends are mirrored. What is not a number counts as silence.
         let sample = |padded: usize| {
@@ -46,6 +48,9 @@ impl Spectrogram {
         let mut values = vec![-10.0; len / HOP * bins];
         let heard = values.chunks_exact_mut(bins).take((samples.len() + FFT) / HOP);
         for (index, mels) in heard.enumerate() {
+            if (index + 1) % WINDOW_FRAMES == 0 {
+                yield_now().await;
+            }
             for (at, value) in frame.iter_mut().enumerate() {
                 *value = sample(index * HOP + at) * taper[at];
             }
@@ -109,6 +114,8 @@ fn mel_filters(bins: usize) -> Vec<Vec<(usize, f32)>> {
 
 #[cfg(test)]
 mod tests {
+    use futures_lite::future::block_on;
+
     use super::*;
 
     #[test]
@@ -116,7 +123,8 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let hum = |at: usize| 0.05 * (at as f32 * 0.02).sin();
         let mut samples: Vec<f32> = (0..80_000).map(|at| hum(at) + 0.01 * random.f32()).collect();
-        let sounding = |samples: &[f32]| Spectrogram::of(samples, 80).window(0).sounding_frames;
+        let sounding =
+            |samples: &[f32]| block_on(Spectrogram::of(samples, 80)).window(0).sounding_frames;
         samples[30_000] = 1.0;
         assert_eq!(
             (sounding(&samples), sounding(&[0.0; 1000]), sounding(&[f32::NAN; 999])),

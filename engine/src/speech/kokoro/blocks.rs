@@ -2,6 +2,7 @@
 
 use std::f32::consts::FRAC_1_SQRT_2;
 
+use futures_lite::future::yield_now;
 use kernels::{Curve, Write};
 use speech::kokoro::STYLE;
 
@@ -50,10 +51,11 @@ impl Lstm {
         })
     }
 
-    pub fn run(&self, run: &mut Runner<'_>, x: &Signal) -> Signal {
+    pub async fn run(&self, run: &Runner, x: &Signal) -> Signal {
         let (driven, rows) = (run.dense(&self.from_input, &x.values, None), x.rows());
         let mut out = Signal::zeros(rows, 2 * STATE);
         for (direction, driven) in driven.split::<2>().into_iter().enumerate() {
+            yield_now().await;
             let (mut state, mut cell) = ([0.0; STATE], [0.0; STATE]);
             for step in 0..rows {
                 let row = if direction == 0 { step } else { rows - 1 - step };
@@ -83,7 +85,7 @@ impl StyledNorm {
     }
 
     /// Normalizes each row over its channels.
-    pub fn of_rows(&self, run: &mut Runner<'_>, style: &[f32]) -> Norm {
+    pub fn of_rows(&self, run: &Runner, style: &[f32]) -> Norm {
         let mut gain = run.dense(&self.0, style, None).values;
         let shift = gain.split_off(gain.len() / 2);
         gain.iter_mut().for_each(|gain| *gain += 1.0);
@@ -91,9 +93,9 @@ impl StyledNorm {
     }
 
     /// Normalizes each channel of `x` over its rows.
-    fn of_channels(&self, run: &mut Runner<'_>, style: &[f32], x: &Signal) -> Norm {
+    fn of_channels(&self, run: &Runner, style: &[f32], x: &Signal) -> Norm {
         let Norm { mut gain, mut shift, .. } = self.of_rows(run, style);
-        for (i, (mean, variance)) in run.cpu.moments(&x.values, x.width).into_iter().enumerate() {
+        for (i, (mean, variance)) in run.cpu().moments(&x.values, x.width).into_iter().enumerate() {
             gain[i] /= (variance + NORM_EPS).sqrt();
             shift[i] -= mean * gain[i];
         }
@@ -148,8 +150,8 @@ impl LeakyBlock {
         })
     }
 
-    pub fn run(&self, run: &mut Runner<'_>, x: &Signal, style: &[f32]) -> Option<Signal> {
-        run.go_on()?;
+    pub async fn run(&self, run: &Runner, x: &Signal, style: &[f32]) -> Signal {
+        yield_now().await;
         let norm = self.norms[0].of_channels(run, style, x);
         let mut hidden = run.transform(norm.then(LEAKY), x);
         let mut out =
@@ -161,7 +163,7 @@ impl LeakyBlock {
         let hidden = run.conv(&self.convs[0], AS_IS, &hidden);
         let norm = self.norms[1].of_channels(run, style, &hidden);
         run.conv_into(&self.convs[1], norm.then(LEAKY), &hidden, &mut out, Write::Add);
-        Some(run.transform(scaled(FRAC_1_SQRT_2, out.width).alone(), &out))
+        run.transform(scaled(FRAC_1_SQRT_2, out.width).alone(), &out)
     }
 }
 
@@ -208,24 +210,17 @@ impl SnakeBlock {
         rounds.collect::<Loaded<_>>().map(Self)
     }
 
-    pub fn run(
-        &self,
-        run: &mut Runner<'_>,
-        x: &mut Signal,
-        hidden: &mut Signal,
-        style: &[f32],
-    ) -> Option<()> {
+    pub async fn run(&self, run: &Runner, x: &mut Signal, hidden: &mut Signal, style: &[f32]) {
         for [dilated, plain] in &self.0 {
-            run.go_on()?;
-            dilated.run(run, style, x, hidden, Write::Over);
-            plain.run(run, style, hidden, x, Write::Add);
+            dilated.run(run, style, x, hidden, Write::Over).await;
+            plain.run(run, style, hidden, x, Write::Add).await;
         }
-        Some(())
     }
 }
 
 impl SnakeLayer {
-    fn run(&self, run: &mut Runner<'_>, style: &[f32], x: &Signal, out: &mut Signal, write: Write) {
+    async fn run(&self, run: &Runner, style: &[f32], x: &Signal, out: &mut Signal, write: Write) {
+        yield_now().await;
         let norm = self.norm.of_channels(run, style, x);
         run.conv_into(&self.conv, norm.then(Curve::Snake(&self.alphas)), x, out, write);
     }

@@ -18,7 +18,7 @@ use self::{
     vocoder::Vocoder,
     weights::Weights,
 };
-use super::{check_room, layers::Signal, side_by_side, turn::Turn};
+use super::{check_room, layers::Signal, read_both, turn::Turn};
 use crate::{Error, Result, backend::LoadOptions};
 
 /// Thirty seconds. Memory grows with a piece's frames, so one that would last longer is split.
@@ -52,7 +52,7 @@ impl Kokoro {
         options: &LoadOptions,
     ) -> Result<Self> {
         check_room(&[weights], WORKING_BYTES)?;
-        let ((table, phonemizer), (encoder, vocoder, bytes)) = side_by_side(
+        let ((table, phonemizer), (encoder, vocoder, bytes)) = read_both(
             || Ok((PhonemeTable::read(table, PHONEME_IDS)?, Phonemizer::new(accent))),
             || {
                 let weights =
@@ -63,36 +63,57 @@ impl Kokoro {
         Ok(Self { table, phonemizer, encoder, vocoder, bytes })
     }
 
-    /// Nothing if the turn is cancelled.
-    pub fn plan(
+    /// Speaks `text` piece by piece.
+    pub async fn read(
+        self: Arc<Self>,
+        mut turn: Turn,
+        text: String,
+        voice: Voice,
+        speed: f32,
+    ) -> Result<()> {
+        let mut script = Script::new(&text);
+        while let Some(piece) = script.next_piece(&self.phonemizer)? {
+            let plan = self.plan(&turn, &piece, &voice, speed).await?;
+            if plan.frames.iter().sum::<usize>() > MAX_FRAMES {
+                script.split(&piece);
+                continue;
+            }
+            let samples = self.voice(&turn, &plan, voice.style(piece.len())).await?;
+            if samples.iter().any(|sample| sample.is_nan()) {
+                return Err(Error::not_a_number());
+            }
+            turn.emit(SpeechOutput::Audio(samples.into()));
+            turn.pass().await;
+        }
+        Ok(())
+    }
+
+    pub async fn plan(
         self: &Arc<Self>,
         turn: &Turn,
         piece: &[char],
         voice: &Voice,
         speed: f32,
-    ) -> Result<Option<Plan>> {
+    ) -> Result<Plan> {
         const PACE: usize = PROSODY + WIDTH;
         let (model, tokens) = (Arc::clone(self), self.table.tokens(piece));
         let style = voice.style(piece.len())[STYLE / 2..].to_vec();
-        let encoded = turn.kernel([], &[tokens.len(), PACE + 1], move |run, [], out| {
-            let parts = model.encoder.run(run, &tokens, &style)?;
-            out.copy_from_slice(&Signal::side_by_side(&parts.each_ref()).values);
-            Some(())
-        })?;
-        let encoded = turn.encoded(encoded)?;
+        let shape = [tokens.len(), PACE + 1];
+        let encode = |run| async move {
+            let parts = model.encoder.run(&run, &tokens, &style).await;
+            Signal::side_by_side(&parts.each_ref()).values
+        };
+        let encoded = turn.encoded(turn.kernel(&shape, encode).await?)?;
         let paces = encoded.try_slice(1, PACE..PACE + 1)?.try_to_vec()?;
-        if turn.is_cancelled() {
-            return Ok(None);
-        }
-        Ok(Some(Plan {
+        Ok(Plan {
             prosody: encoded.try_slice(1, 0..PROSODY)?,
             content: encoded.try_slice(1, PROSODY..PACE)?,
             frames: frames_of(&paces, speed).ok_or_else(Error::not_a_number)?,
-        }))
+        })
     }
 
-    fn voice(self: &Arc<Self>, turn: &Turn, plan: &Plan, style: &[f32]) -> Result<Vec<f32>> {
-        let (tokens, frames) = (plan.frames.len(), plan.frames.iter().sum());
+    async fn voice(self: &Arc<Self>, turn: &Turn, plan: &Plan, style: &[f32]) -> Result<Vec<f32>> {
+        let (tokens, frames) = (plan.frames.len(), plan.frames.iter().sum::<usize>());
         let mut alignment = vec![0.0f32; frames * tokens];
         let owners = (0..tokens).flat_map(|token| std::iter::repeat_n(token, plan.frames[token]));
         owners.enumerate().for_each(|(frame, token)| alignment[frame * tokens + token] = 1.0);
@@ -102,47 +123,9 @@ impl Kokoro {
         })?;
 
         let (model, style) = (Arc::clone(self), style.to_vec());
-        let shape = [frames * SAMPLES_PER_FRAME];
-        let samples =
-            turn.kernel([&prosody, &content], &shape, move |run, [prosody, content], out| {
-                let (prosody, content) =
-                    (Signal::new(prosody, PROSODY), Signal::new(content, WIDTH));
-                model.vocoder.run(run, &prosody, &content, &style, out)
-            })?;
-        Ok(turn.read(samples)?)
-    }
-}
-
-pub struct Reading {
-    model: Arc<Kokoro>,
-    voice: Voice,
-    script: Script,
-    speed: f32,
-}
-
-impl Reading {
-    pub fn new(model: Arc<Kokoro>, voice: Voice, text: &str, speed: f32) -> Self {
-        Self { model, voice, script: Script::new(text), speed }
-    }
-
-    /// Returns whether the text was at its end.
-    pub fn advance(&mut self, turn: &Turn, emit: &mut dyn FnMut(SpeechOutput)) -> Result<bool> {
-        while let Some(piece) = self.script.next_piece(&self.model.phonemizer)? {
-            let Some(plan) = self.model.plan(turn, &piece, &self.voice, self.speed)? else {
-                return Ok(false);
-            };
-            if plan.frames.iter().sum::<usize>() > MAX_FRAMES {
-                self.script.split(&piece);
-                continue;
-            }
-            let samples = self.model.voice(turn, &plan, self.voice.style(piece.len()))?;
-            match samples.iter().sum::<f32>() {
-                _ if turn.is_cancelled() => {}
-                sum if sum.is_nan() => return Err(Error::not_a_number()),
-                _ => emit(SpeechOutput::Audio(samples.into())),
-            }
-            return Ok(false);
-        }
-        Ok(true)
+        let prosody = Signal::new(prosody.try_to_vec()?, PROSODY);
+        let content = Signal::new(content.try_to_vec()?, WIDTH);
+        let vocode = |run| async move { model.vocoder.run(&run, &prosody, &content, &style).await };
+        Ok(turn.read(turn.kernel(&[frames * SAMPLES_PER_FRAME], vocode).await?)?)
     }
 }

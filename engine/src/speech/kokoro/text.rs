@@ -1,5 +1,6 @@
 //! The half of Kokoro that works on phonemes: what each sounds like, how it is said, and for how long.
 
+use futures_lite::future::yield_now;
 use kernels::Curve;
 use speech::kokoro::{MAX_PHONEMES, STYLE};
 
@@ -60,24 +61,24 @@ impl TextEncoder {
     }
 
     /// Each token's prosody, its content, and the frames that it lasts at the voice's own pace.
-    pub fn run(&self, run: &mut Runner<'_>, tokens: &[u32], style: &[f32]) -> Option<[Signal; 3]> {
+    pub async fn run(&self, run: &Runner, tokens: &[u32], style: &[f32]) -> [Signal; 3] {
         let styles = Signal::new(style.repeat(tokens.len()), style.len());
-        let mut prosody = Signal::side_by_side(&[&self.albert.run(run, tokens)?, &styles]);
+        let mut prosody = Signal::side_by_side(&[&self.albert.run(run, tokens).await, &styles]);
         for (lstm, norm) in &self.prosody {
-            let (x, norm) = (lstm.run(run, &prosody), norm.of_rows(run, style));
+            let (x, norm) = (lstm.run(run, &prosody).await, norm.of_rows(run, style));
             prosody = Signal::side_by_side(&[&run.transform(norm.alone(), &x), &styles]);
         }
-        let x = self.duration.0.run(run, &prosody);
+        let x = self.duration.0.run(run, &prosody).await;
         let steps = run.dense(&self.duration.1, &x.values, None).values;
-        let paces =
-            steps.chunks(DURATION_STEPS).map(|steps| steps.iter().copied().map(sigmoid).sum());
+        let pace = |steps: &[f32]| steps.iter().copied().map(sigmoid).sum();
+        let paces: Vec<f32> = steps.chunks(DURATION_STEPS).map(pace).collect();
 
         let mut x = embed(&self.embeddings, tokens);
         for (conv, norm) in &self.convs {
             x = run.conv(conv, AS_IS, &x);
             x = run.transform(norm.then(LEAKY), &x);
         }
-        Some([prosody, self.content.run(run, &x), Signal::new(Vec::from_iter(paces), 1)])
+        [prosody, self.content.run(run, &x).await, Signal::new(paces, 1)]
     }
 }
 
@@ -140,7 +141,7 @@ impl Albert {
         })
     }
 
-    fn run(&self, run: &mut Runner<'_>, tokens: &[u32]) -> Option<Signal> {
+    async fn run(&self, run: &Runner, tokens: &[u32]) -> Signal {
         let mut x = embed(&self.words, tokens);
         run.add(&self.segments.row(0).repeat(tokens.len()), &mut x);
         run.add(&self.positions.values[..x.values.len()], &mut x);
@@ -148,7 +149,7 @@ impl Albert {
         x = run.dense(&self.widen, &x.values, None);
         let mut memory = Memory::new(x.width, Self::HEAD_SIZE, tokens.len());
         for _ in 0..Self::ROUNDS {
-            run.go_on()?;
+            yield_now().await;
             let qkv = run.dense(&self.qkv, &x.values, None);
             let attended = run.self_attend(&mut memory, 0, &qkv);
             x = run.dense(&self.attention_out, &attended.values, Some(&x.values));
@@ -158,6 +159,6 @@ impl Albert {
             x = run.dense(&self.down, &hidden.values, Some(&x.values));
             x = run.transform(self.hidden_norm.alone(), &x);
         }
-        Some(run.dense(&self.narrow, &x.values, None))
+        run.dense(&self.narrow, &x.values, None)
     }
 }

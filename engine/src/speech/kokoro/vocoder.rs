@@ -1,8 +1,9 @@
 //! The half of Kokoro that works on frames: pitch and energy, then a decoder, then the generator that
 //! stretches its output into short spectra.
 
-use kernels::Curve;
-use speech::kokoro::{HARMONICS, SPECTRUM, STYLE, excitation, synthesize};
+use futures_lite::future::yield_now;
+use kernels::{Curve, Write};
+use speech::kokoro::{HARMONICS, SAMPLES_PER_FRAME, SPECTRUM, STYLE, excitation, synthesize};
 
 use super::{
     blocks::{LeakyBlock, Lstm, SnakeBlock, scaled},
@@ -70,35 +71,37 @@ impl Vocoder {
         })
     }
 
-    pub fn run(
+    pub async fn run(
         &self,
-        run: &mut Runner<'_>,
+        run: &Runner,
         prosody: &Signal,
         content: &Signal,
         style: &[f32],
-        samples: &mut [f32],
-    ) -> Option<()> {
+    ) -> Vec<f32> {
         let (timbre, manner) = style.split_at(STYLE / 2);
-        let shared = self.shared.run(run, prosody);
-        let [pitches, pitch] = self.pitch.run(run, &shared, manner)?;
-        let [_, energy] = self.energy.run(run, &shared, manner)?;
+        let shared = self.shared.run(run, prosody).await;
+        let [pitches, pitch] = self.pitch.run(run, &shared, manner).await;
+        let [_, energy] = self.energy.run(run, &shared, manner).await;
 
-        let mut x =
-            self.first.run(run, &Signal::side_by_side(&[content, &pitch, &energy]), timbre)?;
+        let mut x = Signal::side_by_side(&[content, &pitch, &energy]);
+        x = self.first.run(run, &x, timbre).await;
         let reminder = run.conv(&self.reminder, AS_IS, content);
         for block in &self.later {
-            x = block.run(run, &Signal::side_by_side(&[&x, &reminder, &pitch, &energy]), timbre)?;
+            x = Signal::side_by_side(&[&x, &reminder, &pitch, &energy]);
+            x = block.run(run, &x, timbre).await;
         }
 
-        let source = Signal::new(
-            excitation(&pitches.values, &self.harmonics, self.harmonics_bias),
-            SPECTRUM,
-        );
+        yield_now().await;
+        let source = excitation(&pitches.values, &self.harmonics, self.harmonics_bias);
+        let source = Signal::new(source, SPECTRUM);
         for stage in &self.stages {
-            x = stage.run(run, &x, &source, timbre)?;
+            x = stage.run(run, &x, &source, timbre).await;
         }
-        synthesize(&run.conv(&self.to_spectra, curved(Curve::Leaky(0.01)), &x).values, samples);
-        Some(())
+        yield_now().await;
+        let spectra = run.conv(&self.to_spectra, curved(Curve::Leaky(0.01)), &x);
+        let mut samples = vec![0.0; content.rows() * SAMPLES_PER_FRAME];
+        synthesize(&spectra.values, &mut samples);
+        samples
     }
 }
 
@@ -132,11 +135,14 @@ impl Contour {
     }
 
     /// At two values to a frame, and at one.
-    fn run(&self, run: &mut Runner<'_>, x: &Signal, style: &[f32]) -> Option<[Signal; 2]> {
-        let x = self.blocks.iter().try_fold(x.clone(), |x, block| block.run(run, &x, style))?;
+    async fn run(&self, run: &Runner, x: &Signal, style: &[f32]) -> [Signal; 2] {
+        let mut x = x.clone();
+        for block in &self.blocks {
+            x = block.run(run, &x, style).await;
+        }
         let fine = run.conv(&self.project, AS_IS, &x);
         let coarse = run.conv(&self.halve, AS_IS, &fine);
-        Some([fine, coarse])
+        [fine, coarse]
     }
 }
 
@@ -169,16 +175,12 @@ impl Stage {
         })
     }
 
-    fn run(
-        &self,
-        run: &mut Runner<'_>,
-        x: &Signal,
-        source: &Signal,
-        style: &[f32],
-    ) -> Option<Signal> {
+    async fn run(&self, run: &Runner, x: &Signal, source: &Signal, style: &[f32]) -> Signal {
+        yield_now().await;
         let (mut mixed, mut hidden) = (run.conv(&self.source, AS_IS, source), Signal::default());
-        self.source_block.run(run, &mut mixed, &mut hidden, style)?;
+        self.source_block.run(run, &mut mixed, &mut hidden, style).await;
 
+        yield_now().await;
         let (width, mut stretched) =
             (mixed.width, run.conv(&self.stretch, curved(Curve::Leaky(0.1)), x));
         // Half a stride is cut from each end. The last stage's source is a row longer, and the signal
@@ -192,15 +194,9 @@ impl Stage {
         let share = scaled(1.0 / self.blocks.len() as f32, width);
         for block in &self.blocks {
             view.values.clone_from(&mixed.values);
-            block.run(run, &mut view, &mut hidden, style)?;
-            run.cpu.transform(
-                &share.alone(),
-                &view.values,
-                width,
-                &mut mean.values,
-                kernels::Write::Add,
-            );
+            block.run(run, &mut view, &mut hidden, style).await;
+            run.cpu().transform(&share.alone(), &view.values, width, &mut mean.values, Write::Add);
         }
-        Some(mean)
+        mean
     }
 }

@@ -1,5 +1,6 @@
 //! Whisper's encoder and decoder.
 
+use futures_lite::future::yield_now;
 use kernels::{Curve, Write};
 use speech::whisper::{Config, HEAD_SIZE};
 
@@ -53,7 +54,7 @@ impl Encoder {
         })
     }
 
-    pub fn run(&self, run: &mut Runner<'_>, features: &Signal) -> Option<Signal> {
+    pub async fn run(&self, run: &Runner, features: &Signal) -> Signal {
         let gelu = curved(Curve::Gelu);
         let x = run.conv(&self.stem[0], AS_IS, features);
         let x = run.conv(&self.stem[1], gelu, &x);
@@ -62,14 +63,15 @@ impl Encoder {
         let mut memory = Memory::new(x.width, HEAD_SIZE, x.rows());
         let (mut qkv, mut hidden) = Default::default();
         for layer in &self.layers {
-            run.go_on()?;
+            yield_now().await;
             run.conv_into(&layer.qkv, layer.attention_norm.alone(), &x, &mut qkv, Write::Over);
             let attended = run.self_attend(&mut memory, 0, &qkv);
             run.conv_into(&layer.attention_out, AS_IS, &attended, &mut x, Write::Add);
+            yield_now().await;
             run.conv_into(&layer.up, layer.hidden_norm.alone(), &x, &mut hidden, Write::Over);
             run.conv_into(&layer.down, gelu, &hidden, &mut x, Write::Add);
         }
-        Some(run.transform(self.norm.alone(), &x))
+        run.transform(self.norm.alone(), &x)
     }
 }
 
@@ -132,10 +134,10 @@ impl Decoder {
         })
     }
 
-    pub fn start(&self, run: &mut Runner<'_>, encoded: &Signal) -> Option<Sequence<'_>> {
+    pub async fn start(&self, run: &Runner, encoded: &Signal) -> Sequence<'_> {
         let (mut memories, mut projected) = (Vec::new(), Signal::default());
         for layer in &self.layers {
-            run.go_on()?;
+            yield_now().await;
             let [own, mut sound] = [&self.positions, encoded]
                 .map(|seen| Memory::new(seen.width, HEAD_SIZE, seen.rows()));
             run.conv_into(
@@ -148,35 +150,34 @@ impl Decoder {
             run.remember(&mut sound, projected.split(), encoded.rows());
             memories.push([own, sound]);
         }
-        Some(Sequence { decoder: self, memories, position: 0 })
+        Sequence { decoder: self, memories, position: 0 }
     }
 }
 
 impl Sequence<'_> {
     /// Returns the logits of the token after this one.
-    pub fn feed(&mut self, run: &mut Runner<'_>, token: u32) -> Option<Vec<f32>> {
-        run.go_on()?;
+    pub fn feed(&mut self, run: &Runner, token: u32) -> Vec<f32> {
         let Decoder { embeddings, positions, layers, norm } = self.decoder;
-        let normed_product = |run: &mut Runner<'_>, norm: &Norm, layer: &Dense, x: &Signal| {
+        let normed_product = |norm: &Norm, layer: &Dense, x: &Signal| {
             let normed = run.transform(norm.alone(), x);
             run.dense(layer, &normed.values, None)
         };
         let mut x = embeddings.row(token as usize);
         run.add(positions.row(self.position), &mut x);
         for (layer, [own, sound]) in layers.iter().zip(&mut self.memories) {
-            let qkv = normed_product(run, &layer.own_norm, &layer.own_qkv, &x);
+            let qkv = normed_product(&layer.own_norm, &layer.own_qkv, &x);
             let attended = run.self_attend(own, self.position, &qkv);
             x = run.dense(&layer.own_out, &attended.values, Some(&x.values));
 
-            let query = normed_product(run, &layer.sound_norm, &layer.sound_query, &x);
+            let query = normed_product(&layer.sound_norm, &layer.sound_query, &x);
             let attended = run.attend(sound, query.view(), 1);
             x = run.dense(&layer.sound_out, &attended.values, Some(&x.values));
 
-            let hidden = normed_product(run, &layer.hidden_norm, &layer.up, &x);
+            let hidden = normed_product(&layer.hidden_norm, &layer.up, &x);
             let hidden = run.transform(curved(Curve::Gelu), &hidden);
             x = run.dense(&layer.down, &hidden.values, Some(&x.values));
         }
         self.position += 1;
-        Some(normed_product(run, norm, embeddings, &x).values)
+        normed_product(norm, embeddings, &x).values
     }
 }
