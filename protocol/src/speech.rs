@@ -2,7 +2,8 @@
 
 use std::{fmt, ops::Deref, path::PathBuf, sync::Arc, time::Duration};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::{Engine, display::Base64Display, prelude::BASE64_STANDARD};
+use bytemuck::{cast_slice, cast_slice_mut};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use crate::{Fault, RequestId};
@@ -59,7 +60,8 @@ pub struct Segment {
     pub tokens: Vec<u32>,
 }
 
-/// Mono sound from -1 to 1, cheap to clone. It is serialized as Base64.
+/// Mono sound from -1 to 1, cheap to clone. It is serialized as Base64, with no copy on the way:
+/// an hour takes 230 MB.
 #[derive(Clone, Default, PartialEq)]
 pub struct Samples(Arc<Vec<f32>>);
 
@@ -90,15 +92,18 @@ impl fmt::Debug for Samples {
 
 impl Serialize for Samples {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&BASE64_STANDARD.encode(bytemuck::cast_slice::<f32, u8>(self)))
+        serializer.collect_str(&Base64Display::new(cast_slice(self), &BASE64_STANDARD))
     }
 }
 
 impl<'de> Deserialize<'de> for Samples {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let bytes = BASE64_STANDARD.decode(String::deserialize(deserializer)?);
-        let bytes = bytes.map_err(D::Error::custom)?;
-        Ok(bytes.as_chunks().0.iter().copied().map(f32::from_ne_bytes).collect::<Vec<_>>().into())
+        let text = <&str>::deserialize(deserializer)?;
+        let mut samples =
+            vec![0.0; base64::decoded_len_estimate(text.len()).div_ceil(size_of::<f32>())];
+        let bytes = BASE64_STANDARD.decode_slice(text, cast_slice_mut(&mut samples));
+        samples.truncate(bytes.map_err(D::Error::custom)? / size_of::<f32>());
+        Ok(samples.into())
     }
 }
 
@@ -108,9 +113,12 @@ mod tests {
 
     #[test]
     fn samples_cross_as_one_short_string_and_lose_nothing() {
-        let samples = Samples::from(vec![0.123_456_79, -1.0, f32::MIN_POSITIVE]);
-        let text = serde_json::to_string(&samples).unwrap();
-        assert_eq!(text.len(), 3 * 4 * 4 / 3 + 2);
-        assert_eq!(serde_json::from_str::<Samples>(&text).unwrap(), samples);
+        for length in [0, 1, 2, 3, 1000] {
+            let values = [0.123_456_79, -1.0, f32::MIN_POSITIVE].into_iter().cycle().take(length);
+            let samples = Samples::from(Vec::from_iter(values));
+            let text = serde_json::to_string(&samples).unwrap();
+            assert_eq!(text.len(), (length * 4).div_ceil(3) * 4 + 2);
+            assert_eq!(serde_json::from_str::<Samples>(&text).unwrap(), samples);
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, BufRead, Write},
+    io::{self, BufRead, BufWriter, Write},
     os::fd::AsFd,
     process::ExitCode,
     sync::{Arc, Mutex, PoisonError},
@@ -18,10 +18,10 @@ use crate::{
     tuning,
 };
 
-pub fn write_message(mut pipe: impl Write, message: &impl Serialize) -> io::Result<()> {
-    let mut line = serde_json::to_vec(message)?;
-    line.push(b'\n');
-    pipe.write_all(&line)
+pub fn write_message(pipe: impl Write, message: &impl Serialize) -> io::Result<()> {
+    let mut pipe = BufWriter::new(pipe);
+    serde_json::to_writer(&mut pipe, message)?;
+    pipe.write_all(b"\n").and_then(|()| pipe.flush())
 }
 
 /// Ends at the first line that cannot be read, such as one that a dying process cut short.
