@@ -16,13 +16,16 @@ pub struct Recovery {
     later_errors: Vec<Error>,
     /// Whether nothing can be trusted that no read has confirmed.
     pub spoilt: bool,
+    probe_must_fail: bool,
 }
 
 impl Recovery {
     /// Waits for the work in flight, and finds out what became of it. An ending is `harmless` if it
     /// cannot have disturbed that work.
     pub fn begin(ending: Result<FinishReason>, harmless: bool, drills: &[Drill]) -> Self {
-        let mut recovery = Self { ending, later_errors: Vec::new(), spoilt: !harmless };
+        let probe_must_fail = drills.iter().any(|drill| drill.spoils_probe());
+        let mut recovery =
+            Self { ending, later_errors: Vec::new(), spoilt: !harmless, probe_must_fail };
         recovery.spoilt |= !recovery.attempt(|| Ok(try_synchronize()?));
         if let Some(origin) = kernel_failure() {
             recovery.spoilt = true;
@@ -64,6 +67,7 @@ impl Recovery {
 
     /// Probes the backend if it is in doubt, and ends the requests.
     pub fn conclude(mut self, requests: Vec<(RequestId, Stats)>, out: &mut Outbox) {
+        let probe = if self.probe_must_fail { || check_square([0.0; 4]) } else { probe };
         let broken = self.spoilt && !self.attempt(probe);
         let first = requests.first().map(|(id, _)| *id);
         for error in self.later_errors {
@@ -80,7 +84,11 @@ impl Recovery {
 
 /// Asks the backend something whose answer is known.
 pub fn probe() -> Result<()> {
-    let square = Array::try_from_slice(&[1.0, 2.0, 3.0, 4.0], &[2, 2])?;
+    check_square([1.0, 2.0, 3.0, 4.0])
+}
+
+fn check_square(values: [f32; 4]) -> Result<()> {
+    let square = Array::try_from_slice(&values, &[2, 2])?;
     match try_matmul(&square, &square)?.try_to_vec::<f32>()?[..] {
         [7.0, 10.0, 15.0, 22.0] => Ok(()),
         _ => Err(mlx_bridge::Error::new("it multiplies wrongly since the last failure").into()),

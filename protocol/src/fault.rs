@@ -15,6 +15,8 @@ pub enum FaultKind {
     Readback,
     /// A throw while a chunk of the prompt is evaluated.
     Prefill,
+    /// A throw during evaluation, after which the backend fails its probe.
+    Probe,
     Panic,
     /// Kills the process that holds the engine.
     Abort,
@@ -37,7 +39,7 @@ pub struct FaultPlan(VecDeque<(Option<Fault>, usize)>);
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "`{0}` is not a fault drill: write KIND@STEP, KIND@STEPxCOUNT or ok, where KIND is build, schedule, eval, \
-     readback, prefill, panic, abort or cleanup, or one of them with +cleanup"
+     readback, prefill, probe, panic, abort or cleanup, or one of them with +cleanup"
 )]
 pub struct FaultSyntaxError(String);
 
@@ -84,6 +86,7 @@ fn parse_entry(entry: &str) -> Option<(Option<Fault>, usize)> {
             "eval" => FaultKind::Eval,
             "readback" => FaultKind::Readback,
             "prefill" => FaultKind::Prefill,
+            "probe" => FaultKind::Probe,
             "panic" => FaultKind::Panic,
             "abort" => FaultKind::Abort,
             _ => return None,

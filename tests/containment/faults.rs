@@ -38,6 +38,26 @@ fn every_drill_reports_its_first_cause_and_the_retry_is_undisturbed() {
 }
 
 #[test]
+fn an_engine_that_fails_its_probe_is_replaced_and_waiting_requests_are_answered() {
+    for hosting in [Hosting::Runner, Hosting::InProcess] {
+        let mut client = Client::start(hosting);
+        let want = client.ask(story("ok")).finished();
+        // With another context, the second cannot share the first one's steps.
+        let ids = [story("probe@1"), Request { model: resized(), ..story("ok") }]
+            .map(|request| client.submit(request));
+        let failure = client.follow(ids[0], |_, _| {}).ending.unwrap_err();
+        assert!(failure.message.ends_with("fault drill: probe"), "{failure}");
+        let mut engines_started = 0;
+        let waiting = client.follow(ids[1], |_, event| {
+            engines_started += usize::from(matches!(event, Event::Status(_)))
+        });
+        assert_eq!((waiting.finished(), engines_started), (want, 1));
+        assert_eq!(client.pids.len(), if hosting == Hosting::Runner { 2 } else { 1 });
+        client.shut_down();
+    }
+}
+
+#[test]
 fn a_runner_that_dies_at_any_stage_is_replaced_with_its_model_loaded() {
     type Stage = fn(&Event) -> bool;
     let stages: [(Stage, Signal, &str); 3] = [

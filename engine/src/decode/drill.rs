@@ -47,6 +47,7 @@ impl Drill {
                 drill::try_throw_when_scheduled(&token, "fault drill: schedule")
             }
             Some(FaultKind::Eval) => drill::try_throw_when_run(&token, "fault drill: eval"),
+            Some(FaultKind::Probe) => drill::try_throw_when_run(&token, "fault drill: probe"),
             Some(FaultKind::Prefill) => drill::try_throw_when_run(&token, "fault drill: prefill"),
             _ => Ok(token),
         }
@@ -60,6 +61,10 @@ impl Drill {
             }
             _ => Ok(token),
         }
+    }
+
+    pub fn spoils_probe(self) -> bool {
+        self.0.is_some_and(|fault| fault.kind == Some(FaultKind::Probe))
     }
 
     pub fn cleanup(self) -> Result<()> {
