@@ -1,13 +1,14 @@
-//! From an audio file to mono samples at [`RATE`].
+//! From an audio file to mono samples at [`crate::RATE`].
 
 use std::{
     fs::File,
-    io::{self, Cursor},
+    io::{self, Cursor, Read},
     panic::{AssertUnwindSafe, catch_unwind},
     path::Path,
     time::Duration,
 };
 
+use hound::{SampleFormat, WavReader, WavSpec};
 use symphonia::core::{
     codecs::audio::{
         AudioDecoder, AudioDecoderOptions,
@@ -15,16 +16,21 @@ use symphonia::core::{
     },
     errors::Error,
     formats::{FormatReader, TrackType},
-    io::{MediaSource, MediaSourceStream},
+    io::{MediaSource, MediaSourceStream, SeekBuffered},
 };
 
-use crate::{DecodeError, RATE, resample::Resampler};
+use crate::{DecodeError, resample::Resampler};
 
 /// With some that cannot be decoded, so that the refusal can say why.
 const ENDINGS: [&str; 9] = ["wav", "mp3", "flac", "ogg", "oga", "m4a", "mp4", "aac", "opus"];
 
 /// With fewer good packets than this, a transcript would miss too much to pass for whole.
 const GOOD_FOR_EACH_BAD: usize = 10;
+
+/// Symphonia gives each of a WAV file's channels a loudspeaker's place, and knows no more than these.
+const PLACES: u16 = 18;
+/// How far into a WAV file its channels are looked for.
+const HEADER_BYTES: usize = 32_000;
 
 pub fn has_audio_ending(path: &Path) -> bool {
     path.extension().is_some_and(|own| ENDINGS.iter().any(|known| own.eq_ignore_ascii_case(known)))
@@ -47,7 +53,14 @@ pub fn decode_bytes(
 
 fn decode(source: Box<dyn MediaSource>, longest: Duration) -> Result<Vec<f32>, DecodeError> {
     let decode = AssertUnwindSafe(|| {
-        let stream = MediaSourceStream::new(source, Default::default());
+        let mut stream = MediaSourceStream::new(source, Default::default());
+        stream.ensure_seekback_buffer(HEADER_BYTES);
+        let header = WavReader::new(Read::take(&mut stream, HEADER_BYTES as u64));
+        let is_multitrack = header.is_ok_and(|wav| wav.spec().channels > PLACES);
+        stream.seek_buffered(0);
+        if is_multitrack {
+            return read_multitrack(stream, longest);
+        }
         let (hint, format, metadata) = Default::default();
         match symphonia::default::get_probe().probe(&hint, stream, format, metadata) {
             Ok(mut reader) => read(&mut *reader, longest),
@@ -61,8 +74,7 @@ fn decode(source: Box<dyn MediaSource>, longest: Duration) -> Result<Vec<f32>, D
 
 fn read(reader: &mut dyn FormatReader, longest: Duration) -> Result<Vec<f32>, DecodeError> {
     let (mut track, mut decoder) = open_track(reader)?;
-    let most = (longest.as_secs_f64() * f64::from(RATE)) as usize;
-    let (mut resampler, mut frames) = (Resampler::default(), Vec::<f32>::new());
+    let (mut resampler, mut frames) = (Resampler::new(longest), Vec::<f32>::new());
     let (mut good, mut bad, mut damage) = (0, 0, None);
     loop {
         let packet = match reader.next_packet() {
@@ -92,15 +104,30 @@ fn read(reader: &mut dyn FormatReader, longest: Duration) -> Result<Vec<f32>, De
         good += 1;
         sound.copy_to_vec_interleaved(&mut frames);
         resampler.push(sound.spec().rate(), frames.chunks(sound.num_planes().max(1)).map(mix))?;
-        if resampler.len() > most {
-            return Err(DecodeError::TooLong(longest));
-        }
     }
-    match (resampler.finish()?, damage) {
-        (_, Some(error)) if bad * GOOD_FOR_EACH_BAD > good => Err(error.into()),
-        (samples, _) if samples.len() > most => Err(DecodeError::TooLong(longest)),
-        (samples, _) => Ok(samples),
+    match damage {
+        Some(error) if bad * GOOD_FOR_EACH_BAD > good => Err(error.into()),
+        _ => resampler.finish(),
     }
+}
+
+fn read_multitrack(stream: impl Read, longest: Duration) -> Result<Vec<f32>, DecodeError> {
+    let mut wav = WavReader::new(stream).map_err(DecodeError::damaged)?;
+    let WavSpec { channels, sample_rate, bits_per_sample, sample_format } = wav.spec();
+    let (mut resampler, step) =
+        (Resampler::new(longest), 0.5f32.powi(i32::from(bits_per_sample) - 1));
+    for _ in 0..wav.duration() {
+        let frame: Result<Vec<f32>, _> = match sample_format {
+            SampleFormat::Float => wav.samples().take(channels.into()).collect(),
+            SampleFormat::Int => wav
+                .samples::<i32>()
+                .take(channels.into())
+                .map(|it| it.map(|it| it as f32 * step))
+                .collect(),
+        };
+        resampler.push(sample_rate, [mix(&frame.map_err(DecodeError::damaged)?)].into_iter())?;
+    }
+    resampler.finish()
 }
 
 fn open_track(reader: &dyn FormatReader) -> Result<(u32, Box<dyn AudioDecoder>), DecodeError> {
@@ -132,7 +159,7 @@ impl From<Error> for DecodeError {
                 Self::Unsupported("HE-AAC, or AAC with more than two channels".into())
             }
             Error::Unsupported(what) => Self::Unsupported(format!("an unusual encoding ({what})")),
-            error => Self::Damaged(error.to_string()),
+            error => Self::damaged(error),
         }
     }
 }

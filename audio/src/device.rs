@@ -1,11 +1,6 @@
 //! What the microphone and the speaker share.
 
-use std::{
-    fs::File,
-    io,
-    os::fd::AsFd,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::{fs::File, io, os::fd::AsFd};
 
 use maudio::{
     MaResult,
@@ -13,6 +8,7 @@ use maudio::{
     context::{Context, ContextBuilder},
     device::Device,
 };
+use parking_lot::Mutex;
 use rustix::stdio::dup2_stderr;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +42,7 @@ impl Devices {
 /// ALSA prints dozens of lines about each device that it lacks, over whatever is on the screen.
 fn without_stderr<T>(work: impl FnOnce() -> T) -> T {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = lock(&ONE_AT_A_TIME);
+    let _turn = ONE_AT_A_TIME.lock();
     let mute = || -> io::Result<_> {
         let real = io::stderr().as_fd().try_clone_to_owned()?;
         dup2_stderr(File::options().write(true).open("/dev/null")?)?;
@@ -56,8 +52,4 @@ fn without_stderr<T>(work: impl FnOnce() -> T) -> T {
     // If that fails, there is nowhere to say so.
     let _ = real.map(dup2_stderr);
     result
-}
-
-pub(crate) fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -15,6 +15,12 @@ pub enum DecodeError {
     TooLong(Duration),
 }
 
+impl DecodeError {
+    pub(crate) fn damaged(cause: impl ToString) -> Self {
+        Self::Damaged(cause.to_string())
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DeviceError {
     #[error("no microphone was found")]

@@ -1,7 +1,4 @@
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use maudio::{
     audio::sample_rate::SampleRate,
@@ -10,8 +7,9 @@ use maudio::{
         device_builder::{DeviceBuilder, DeviceBuilderOps},
     },
 };
+use parking_lot::Mutex;
 
-use crate::{DeviceError, Devices, RATE, device::lock};
+use crate::{DeviceError, Devices, RATE};
 
 /// A tenth of a second.
 const METERED: usize = RATE as usize / 10;
@@ -35,7 +33,7 @@ impl Microphone {
                 .capture_channels(1)
                 .sample_rate(SampleRate::Custom(RATE))
                 .with_callback(move |_, input| {
-                    lock(&heard).extend(input.iter().filter(|sample| sample.is_finite()));
+                    heard.lock().extend(input.iter().filter(|sample| sample.is_finite()));
                 })
         });
         Ok(Self { device: device.ok_or(DeviceError::NoMicrophone)?, heard })
@@ -43,14 +41,14 @@ impl Microphone {
 
     /// How loud it is now, from 0 to 1 on a scale of decibels.
     pub fn level(&self) -> f32 {
-        let heard = lock(&self.heard);
+        let heard = self.heard.lock();
         let latest = heard.iter().rev().take(METERED);
         let peak = latest.fold(0.0, |peak, sample| sample.abs().max(peak));
         (1.0 + 20.0 * peak.log10() / RANGE).clamp(0.0, 1.0)
     }
 
     pub fn length(&self) -> Duration {
-        Duration::from_secs(lock(&self.heard).len() as u64) / RATE
+        Duration::from_secs(self.heard.lock().len() as u64) / RATE
     }
 
     /// False once the device has gone. What it recorded until then is kept.
@@ -60,6 +58,6 @@ impl Microphone {
 
     /// All that it has heard since it was opened, or since the last call.
     pub fn take(&self) -> Vec<f32> {
-        std::mem::take(&mut lock(&self.heard))
+        std::mem::take(&mut self.heard.lock())
     }
 }

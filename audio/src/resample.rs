@@ -1,6 +1,6 @@
 //! Brings mono sound to [`RATE`] as it is decoded, so that a long file is never held at its own rate.
 
-use std::ops::RangeInclusive;
+use std::{ops::RangeInclusive, time::Duration};
 
 use rubato::{
     Fft, FixedSync, Indexing, Resampler as _, audioadapter_buffers::direct::InterleavedSlice,
@@ -12,8 +12,8 @@ use crate::{DecodeError, RATE};
 const RATES: RangeInclusive<u32> = 1_000..=768_000;
 const CHUNK: usize = 1024;
 
-#[derive(Default)]
 pub struct Resampler {
+    longest: Duration,
     output: Vec<f32>,
     stretch: Option<Stretch>,
 }
@@ -29,10 +29,15 @@ struct Stretch {
 }
 
 impl Resampler {
-    /// How many samples it holds so far, to within a chunk below.
-    pub fn len(&self) -> usize {
+    /// It refuses more sound than `longest`.
+    pub fn new(longest: Duration) -> Self {
+        Self { longest, output: Vec::new(), stretch: None }
+    }
+
+    fn check_length(&self) -> Result<(), DecodeError> {
         let delay = self.stretch.as_ref().map_or(0, |stretch| stretch.filter.output_delay());
-        self.output.len().saturating_sub(delay)
+        let length = Duration::from_secs(self.output.len().saturating_sub(delay) as u64) / RATE;
+        if length > self.longest { Err(DecodeError::TooLong(self.longest)) } else { Ok(()) }
     }
 
     pub fn push(&mut self, rate: u32, sound: impl Iterator<Item = f32>) -> Result<(), DecodeError> {
@@ -41,7 +46,7 @@ impl Resampler {
         }
         if rate == RATE {
             self.output.extend(sound);
-            return Ok(());
+            return self.check_length();
         }
         let stretch = match &mut self.stretch {
             Some(stretch) => stretch,
@@ -51,12 +56,12 @@ impl Resampler {
         while stretch.waiting.len() >= stretch.filter.input_frames_next() {
             stretch.filter_chunk(&mut self.output)?;
         }
-        Ok(())
+        self.check_length()
     }
 
     pub fn finish(mut self) -> Result<Vec<f32>, DecodeError> {
-        self.stretch.map_or(Ok(()), |stretch| stretch.finish(&mut self.output))?;
-        Ok(self.output)
+        self.stretch.take().map_or(Ok(()), |stretch| stretch.finish(&mut self.output))?;
+        self.check_length().map(|()| self.output)
     }
 }
 
@@ -66,15 +71,22 @@ impl Stretch {
             return Err(DecodeError::Unsupported(format!("a rate of {rate} Hz")));
         }
         let filter = Fft::new(rate as usize, RATE as usize, CHUNK, 1, FixedSync::Both);
-        Ok(Self { rate, filter: filter.map_err(failed)?, waiting: Vec::new(), start, taken: 0 })
+        Ok(Self {
+            rate,
+            filter: filter.map_err(DecodeError::damaged)?,
+            waiting: Vec::new(),
+            start,
+            taken: 0,
+        })
     }
 
     /// Silence fills a chunk that is short.
     fn filter_chunk(&mut self, output: &mut Vec<f32>) -> Result<(), DecodeError> {
         let length = self.waiting.len().min(self.filter.input_frames_next());
-        let chunk = InterleavedSlice::new(&self.waiting[..], 1, length).map_err(failed)?;
+        let chunk =
+            InterleavedSlice::new(&self.waiting[..], 1, length).map_err(DecodeError::damaged)?;
         let filtered = self.filter.process(&chunk, Some(&Indexing::new().partial_len(length)));
-        output.extend(filtered.map_err(failed)?.take_data());
+        output.extend(filtered.map_err(DecodeError::damaged)?.take_data());
         self.waiting.drain(..length);
         self.taken += length as u64;
         Ok(())
@@ -91,8 +103,4 @@ impl Stretch {
         output.drain(self.start..first);
         Ok(())
     }
-}
-
-fn failed(error: impl ToString) -> DecodeError {
-    DecodeError::Damaged(error.to_string())
 }

@@ -1,8 +1,4 @@
-use std::{
-    collections::VecDeque,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use maudio::{
     audio::sample_rate::SampleRate,
@@ -11,8 +7,9 @@ use maudio::{
         device_builder::{DeviceBuilder, DeviceBuilderOps},
     },
 };
+use parking_lot::Mutex;
 
-use crate::{DeviceError, Devices, device::lock};
+use crate::{DeviceError, Devices};
 
 /// How long sound may take from our queue to the air. Closing the device sooner could cut it off.
 const LATENCY: Duration = Duration::from_millis(250);
@@ -41,20 +38,20 @@ impl Speaker {
                 .context(context)
                 .playback_channels(1)
                 .sample_rate(SampleRate::Custom(rate))
-                .with_callback(move |_, output| lock(&queue).fill(output))
+                .with_callback(move |_, output| queue.lock().fill(output))
         });
         Ok(Self { device: device.ok_or(DeviceError::NoSpeaker)?, rate, queue })
     }
 
     pub fn play(&self, samples: &[f32]) {
-        let mut queue = lock(&self.queue);
+        let mut queue = self.queue.lock();
         queue.samples.extend(samples);
         queue.tail = (LATENCY * self.rate).as_secs() as usize;
     }
 
     /// How long until all that it was given has been heard.
     pub fn time_left(&self) -> Result<Duration, DeviceError> {
-        let queue = lock(&self.queue);
+        let queue = self.queue.lock();
         let left = Duration::from_secs((queue.samples.len() + queue.tail) as u64) / self.rate;
         self.device.is_started().then_some(left).ok_or(DeviceError::Stopped)
     }

@@ -55,6 +55,24 @@ fn any_rate_keeps_length_and_phase_and_loses_what_is_too_high() {
 }
 
 #[test]
+fn every_channel_of_a_multitrack_recording_is_heard() {
+    for channels in [18, 19, 32, 40] {
+        let (mut file, sample_format) = (Vec::new(), hound::SampleFormat::Int);
+        let spec =
+            hound::WavSpec { channels, sample_rate: 8000, bits_per_sample: 24, sample_format };
+        let mut writer = hound::WavWriter::new(Cursor::new(&mut file), spec).unwrap();
+        for sample in tone(440.0, 8000, 4000) {
+            (1..channels).for_each(|_| writer.write_sample(0).unwrap());
+            writer.write_sample((sample * 2f32.powi(23)) as i32).unwrap();
+        }
+        writer.finalize().unwrap();
+        let samples = decode_bytes(file, HOUR).unwrap();
+        assert_eq!(samples.len(), 8000);
+        assert!((strength(&samples) * f32::from(channels) - 0.5).abs() < 0.01, "{channels}");
+    }
+}
+
+#[test]
 fn joined_streams_are_decoded_to_the_end() {
     for names in [["stereo.ogg", "slow.ogg"], ["stereo.mp3", "stereo.mp3"]] {
         let joined = names.map(|name| fs::read(clip(name)).unwrap()).concat();
