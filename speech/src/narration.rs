@@ -79,6 +79,12 @@ impl Narration {
                 Event::Text(words) => line.push(&words, source, self.read),
                 Event::Code(name) if is_name(&name) => line.push(&name, source, self.read),
                 Event::End(TagEnd::TableCell) => line.push(", ", source.end..source.end, 0),
+                // A line that was only wrapped.
+                Event::SoftBreak
+                    if markdown[source.end..].trim_start().starts_with(char::is_lowercase) =>
+                {
+                    line.push(" ", source, self.read)
+                }
                 event if ends_line(&event) => {
                     let Some(end) = line.runs.last().map(|(_, source)| source.end) else {
                         continue;
@@ -179,6 +185,16 @@ mod tests {
     }
 
     #[test]
+    fn a_wrapped_line_goes_on_and_a_verse_does_not() {
+        for end in ["\n", "\r\n"] {
+            let text =
+                "It was late, and\n  the rain had\nstopped. Roses are red\nViolets are blue\n";
+            let said = "It was late, and the rain had stopped.\nRoses are red\nViolets are blue\n";
+            assert_eq!(prose(&text.replace('\n', end)), said);
+        }
+    }
+
+    #[test]
     fn a_sentence_is_given_as_soon_as_the_next_begins() {
         let mut narration = Narration::default();
         assert_eq!(narration.advance("One. ", false), [""; 0]);
@@ -210,11 +226,15 @@ mod tests {
             let (mut narration, mut text, mut said) = (Narration::default(), String::new(), vec![]);
             for word in 10..40 {
                 text += parts[random.usize(..parts.len())];
-                text += &if random.bool() { format!("W{word}") } else { String::new() };
+                text += &if random.bool() {
+                    format!("{}x{word}", random.choice(['W', 'w']).unwrap())
+                } else {
+                    String::new()
+                };
                 said.extend(narration.advance(&text, word == 39));
             }
             let said = said.concat();
-            assert!((10..40).all(|word| said.matches(&format!("W{word}")).count() < 2), "{text:?}");
+            assert!((10..40).all(|word| said.matches(&format!("x{word}")).count() < 2), "{text:?}");
         }
     }
 }
