@@ -12,18 +12,10 @@ mod api;
 pub mod remote;
 mod switchboard;
 
-use std::{
-    net::IpAddr,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::net::IpAddr;
 
 pub use api::{Options, Server, StartError};
 pub use switchboard::Switchboard;
-
-/// What these locks guard is whole between any two statements, so a panic spoils nothing.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Whether a URL's host is this machine, whatever the DNS says.
 fn is_loopback(host: &str) -> bool {

@@ -1,16 +1,12 @@
 //! One engine for a front end, its remote models and a server's guests.
 
-use std::{
-    collections::HashMap,
-    io,
-    sync::{Arc, Mutex},
-    thread,
-};
+use std::{collections::HashMap, io, sync::Arc, thread};
 
+use parking_lot::Mutex;
 use protocol::{Command, Commands, Event, Events, Failure, Handle, ModelInfo, RequestId};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use crate::{lock, remote::Calls};
+use crate::remote::Calls;
 
 /// Guests' requests that may be waiting or running at once.
 pub(crate) const MOST_REQUESTS: usize = 64;
@@ -60,9 +56,9 @@ impl Switchboard {
         let remote = calls.clone();
         thread::Builder::new().name("switchboard".into()).spawn(move || {
             while let Some(event) = heard.blocking_recv() {
-                lock(&state).route(event, &owner);
+                state.lock().route(event, &owner);
             }
-            *lock(&state) = State { is_closed: true, ..State::default() };
+            *state.lock() = State { is_closed: true, ..State::default() };
             remote.close();
         })?;
         let commands = Commands::new(move |command| {
@@ -72,11 +68,11 @@ impl Switchboard {
     }
 
     pub(crate) fn condition(&self) -> Condition {
-        lock(&self.state).condition.clone()
+        self.state.lock().condition.clone()
     }
 
     pub(crate) fn guests(&self) -> usize {
-        lock(&self.state).guests.len()
+        self.state.lock().guests.len()
     }
 
     /// Sends all of `work`, whose requests are `ids`, or none.
@@ -87,7 +83,7 @@ impl Switchboard {
     ) -> Result<Ticket, Refusal> {
         let (sender, events) = unbounded_channel();
         {
-            let mut state = lock(&self.state);
+            let mut state = self.state.lock();
             if state.is_closed {
                 return Err(Refusal::Closed);
             }
@@ -132,7 +128,7 @@ impl Condition {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        self.ids.retain(|id| lock(&self.board.state).guests.contains_key(id));
+        self.ids.retain(|id| self.board.state.lock().guests.contains_key(id));
         self.ids.iter().for_each(|&id| self.board.engine.send(Command::Cancel(id)));
     }
 }

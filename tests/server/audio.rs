@@ -39,11 +39,18 @@ fn clip() -> Vec<u8> {
 }
 
 fn upload(rig: &Rig, file: &[u8], fields: &[(&str, &str)]) -> Connection {
+    send_form(rig, &form(file, fields))
+}
+
+fn form(file: &[u8], fields: &[(&str, &str)]) -> Vec<u8> {
     let part = |name| format!("--edge\r\nContent-Disposition: form-data; name=\"{name}\"\r\n\r\n");
     let texts: String = fields.iter().map(|(name, value)| part(*name) + value + "\r\n").collect();
-    let body = [(texts + &part("file")).as_bytes(), file, b"\r\n--edge--\r\n"].concat();
+    [(texts + &part("file")).as_bytes(), file, b"\r\n--edge--\r\n"].concat()
+}
+
+fn send_form(rig: &Rig, body: &[u8]) -> Connection {
     let kind = "Content-Type: multipart/form-data; boundary=edge";
-    rig.client.send("POST /v1/audio/transcriptions", &[kind], &body)
+    rig.client.send("POST /v1/audio/transcriptions", &[kind], body)
 }
 
 #[test]
@@ -97,6 +104,25 @@ fn a_bad_upload_is_refused_by_name() {
     }
     assert_eq!(upload(&rig, b"not sound", &[]).answer().error(400)["param"], "file");
     rig.client.post("/v1/audio/transcriptions", &json!({})).error(400);
+    assert!(rig.engine.has_heard_nothing());
+}
+
+#[test]
+fn a_damaged_form_is_refused() {
+    let (rig, mut random) = (rig(), fastrand::Rng::with_seed(4));
+    let whole = form(
+        b"not sound",
+        &[("stream", "true"), ("timestamp_granularities[]", "segment"), ("temperature", "0")],
+    );
+    for _ in 0..300 {
+        let (mut body, at) = (whole.clone(), random.usize(..whole.len()));
+        match random.u8(..3) {
+            0 => body.truncate(at),
+            1 => body[at] = random.u8(..),
+            _ => drop(body.drain(at..random.usize(at..whole.len()))),
+        }
+        send_form(&rig, &body).answer().error(400);
+    }
     assert!(rig.engine.has_heard_nothing());
 }
 

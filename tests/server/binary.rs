@@ -6,12 +6,12 @@ use std::{
     thread,
 };
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::{
     client::*,
-    support::{self, Home, MODEL, Ran},
+    support::{self, Home, MODEL, Ran, signal},
 };
 
 pub struct Serving {
@@ -39,11 +39,6 @@ impl Drop for Serving {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
-}
-
-/// The process may just have ended by itself.
-pub fn signal(pid: u32, signal: Signal) {
-    let _ = kill_process(Pid::from_raw(pid as i32).unwrap(), signal);
 }
 
 #[test]
@@ -142,7 +137,8 @@ fn a_named_model_that_cannot_load_ends_it() {
 #[test]
 fn the_key_comes_from_the_environment_and_stays_out_of_the_log() {
     let home = Home::new();
-    Ran::of(home.command().args(["serve", "--host", "0.0.0.0"])).says(1, &["MLXCHAT_API_KEY"]);
+    Ran::of(home.command().args(["serve", "--host", "0.0.0.0", "--port", "0"]))
+        .says(1, &["MLXCHAT_API_KEY"]);
     home.run(&["serve", "--port", "70000"]).says(2, &["--port"]);
 
     let serving = Serving::start(&[("MLXCHAT_API_KEY", "sesame"), ("MLXCHAT_LOG_LEVEL", "debug")]);

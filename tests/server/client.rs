@@ -3,23 +3,18 @@
 use std::{
     io::{BufRead, BufReader, Read, Write},
     net::TcpStream,
-    thread,
-    time::{Duration, Instant},
 };
 
 use serde_json::{Value, json};
 
-/// Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub use crate::support::PATIENCE;
+use crate::support::eventually;
+
 pub const CHAT: &str = "/v1/chat/completions";
 
 #[track_caller]
 pub fn wait_until(mut holds: impl FnMut() -> bool) {
-    let began = Instant::now();
-    while !holds() {
-        assert!(began.elapsed() < PATIENCE, "it never came about");
-        thread::sleep(Duration::from_millis(5));
-    }
+    eventually("the server", || holds().then_some(()));
 }
 
 /// A chat request that says `text`, with `fields` added.

@@ -3,6 +3,7 @@
 use std::net::{TcpListener, TcpStream};
 
 use protocol::{Command, Event, FinishReason, Input, ModelSpec, Part, Request};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 
 use crate::{client::*, scripted::*};
@@ -49,6 +50,20 @@ fn a_full_queue_refuses_at_once_and_takes_requests_again() {
     wait_until(|| rig.client.health()["requests"] == 63);
     rig.client.chat("Hi", json!({ "n": 2 })).error(429);
     rig.request_for(CHAT, &saying("Hi", json!({})));
+}
+
+#[test]
+fn a_connection_too_many_is_refused_until_another_closes() {
+    // Both ends are in this process, which macOS allows only 256 files at first.
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.current.max(Some(1024)), ..files })
+        .unwrap();
+    let rig = Rig::new();
+    let mut open: Vec<_> = (0..192).map(|_| rig.client.get("/health")).collect();
+    assert!(open.iter().all(|answer| answer.status == 200));
+    assert_eq!(rig.client.get("/health").error(503)["code"], "too_many_connections");
+    open.pop();
+    wait_until(|| rig.client.get("/health").status == 200);
 }
 
 #[test]

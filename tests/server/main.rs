@@ -6,6 +6,7 @@ mod audio;
 mod binary;
 mod client;
 mod clients;
+mod mutations;
 mod remote;
 mod replies;
 mod requests;

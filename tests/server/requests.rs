@@ -183,3 +183,14 @@ fn a_body_saved_with_a_bom_reads_like_a_clean_one() {
     rig.engine.answer("ok");
     assert_eq!(content(&waiting.answer().ok()), "ok");
 }
+
+#[test]
+fn a_body_in_another_encoding_is_told_so() {
+    let (rig, body) = (Rig::new(), format!("\u{feff}{}", saying("café", json!({}))));
+    let utf16: Vec<u8> = body.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let latin1: Vec<u8> = body.chars().skip(1).map(|c| c as u8).collect();
+    for bytes in [utf16, latin1] {
+        let error = rig.client.send(&format!("POST {CHAT}"), &[], &bytes).answer().error(400);
+        assert!(error["message"].as_str().unwrap().contains("UTF-8"), "{error}");
+    }
+}

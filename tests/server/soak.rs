@@ -13,9 +13,9 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::{
-    binary::{Serving, signal},
+    binary::Serving,
     client::*,
-    support::resident_megabytes,
+    support::{resident_megabytes, signal},
 };
 
 const CLIENTS: usize = 32;

@@ -2,18 +2,18 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::UNIX_EPOCH,
 };
 
 use config::Config;
 use hub::{Hub, Outlook};
 use hyper::StatusCode;
+use parking_lot::Mutex;
 use protocol::{Draft, Failure, FailureKind, ModelSpec};
 use serde_json::{Value, json};
 
 use super::{Service, error::ApiError};
-use crate::lock;
 
 /// Stands for the model that a request gets if it names none.
 pub const DEFAULT: &str = "default";
@@ -51,12 +51,12 @@ impl Catalog {
     }
 
     pub fn follow(&self, config: &Config) {
-        let mut settings = lock(&self.settings);
+        let mut settings = self.settings.lock();
         *settings = Settings::new(config.clone(), settings.hub.clone());
     }
 
     pub fn settings(&self) -> Arc<Settings> {
-        lock(&self.settings).clone()
+        self.settings.lock().clone()
     }
 }
 
@@ -91,7 +91,7 @@ impl Settings {
     }
 
     fn draft(&self, spec: &ModelSpec) -> Draft {
-        let mut last = lock(&self.last_draft);
+        let mut last = self.last_draft.lock();
         last.take_if(|(folder, _)| *folder != spec.folder);
         let choose = || {
             let draft = self.hub.draft(&self.config.draft(&spec.name), &spec.folder);

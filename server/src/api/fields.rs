@@ -16,9 +16,10 @@ pub struct Fields {
 
 impl Fields {
     pub fn parse(body: &[u8]) -> Result<Self, ApiError> {
-        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+        let not_text = |cause| http::malformed(format!("it is not encoded as UTF-8 ({cause})"));
+        let text = str::from_utf8(body).map_err(not_text)?.trim_start_matches('\u{feff}');
         let not_json = |cause| http::malformed(format!("it is not a JSON object ({cause})"));
-        serde_json::from_slice(body).map(Self::new).map_err(not_json)
+        serde_json::from_str(text).map(Self::new).map_err(not_json)
     }
 
     pub fn new(fields: Map<String, Value>) -> Self {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use protocol::{Command, Event, FinishReason, RequestId};
 
 use super::{Service, error::ApiError};
-use crate::{lock, switchboard::Ticket};
+use crate::switchboard::Ticket;
 
 /// Dropping it stops them.
 pub struct Job {
@@ -26,7 +26,7 @@ impl Job {
                 Command::Speech(request) => (request.id, &mut request.fault),
                 _ => continue,
             };
-            *fault = lock(&service.faults).take_next();
+            *fault = service.faults.lock().take_next();
             ids.push(id);
         }
         let (unfinished, ticket) = (ids.len(), service.board.submit(ids, work)?);

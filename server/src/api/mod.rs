@@ -7,6 +7,7 @@ mod completions;
 mod connection;
 mod error;
 mod fields;
+mod form;
 mod generation;
 mod http;
 mod job;
@@ -14,18 +15,20 @@ mod messages;
 mod routes;
 mod speak;
 mod speech_models;
+mod transcript;
 mod transcriptions;
 mod wire;
 
 use std::{
     io,
     net::{SocketAddr, TcpListener},
-    sync::{Arc, Mutex, mpsc},
+    sync::{Arc, mpsc},
     thread::{self, JoinHandle},
 };
 
 use config::Config;
 use hub::Hub;
+use parking_lot::Mutex;
 use protocol::{FaultPlan, ModelSpec};
 use tokio::sync::watch;
 

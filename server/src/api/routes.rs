@@ -1,3 +1,5 @@
+//! Which handler a request goes to, and `/health`.
+
 use std::sync::Arc;
 
 use hyper::{Method, StatusCode, header::HeaderValue};

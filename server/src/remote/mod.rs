@@ -6,11 +6,12 @@ mod sse;
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use protocol::{
     Command, Commands, Event, Failure, FailureKind, FinishReason, Handle, ModelInfo, ModelSpec,
     Part, PromptInfo, Remote, Request, RequestId, Stats,
@@ -20,7 +21,6 @@ use ureq::Agent;
 
 pub use self::endpoint::check_url;
 use self::{chat::Ending, endpoint::Endpoint};
-use crate::lock;
 
 /// How long a server may stay silent. It may have to load the model, and then read a long chat.
 const REPLY_PATIENCE: Duration = Duration::from_secs(180);
@@ -68,11 +68,11 @@ impl Calls {
     /// Carries out what concerns remotes, and gives back what concerns the engine.
     pub fn take(&self, command: Command) -> Option<Command> {
         match command {
-            Command::Load(spec) if spec.remote.is_some() => lock(&self.0).send(loaded(spec)),
+            Command::Load(spec) if spec.remote.is_some() => self.0.lock().send(loaded(spec)),
             Command::Generate(request) if request.model.remote.is_some() => self.start(*request),
             Command::ReadAhead(request) if request.model.remote.is_some() => {}
-            Command::Cancel(id) if lock(&self.0).running.contains_key(&id) => {
-                lock(&self.0).end(id, Ok(Ending::cancelled()));
+            Command::Cancel(id) if self.0.lock().running.contains_key(&id) => {
+                self.0.lock().end(id, Ok(Ending::cancelled()));
             }
             Command::Shutdown => {
                 self.close();
@@ -84,7 +84,7 @@ impl Calls {
     }
 
     pub fn close(&self) {
-        let mut line = lock(&self.0);
+        let mut line = self.0.lock();
         for id in line.running.keys().copied().collect::<Vec<_>>() {
             line.end(id, Ok(Ending::cancelled()));
         }
@@ -93,7 +93,7 @@ impl Calls {
 
     fn start(&self, request: Request) {
         let (id, calls) = (request.id, self.clone());
-        let mut line = lock(&self.0);
+        let mut line = self.0.lock();
         if line.events.is_none() {
             return;
         }
@@ -101,7 +101,7 @@ impl Calls {
             .insert(id, Call { agent: None, began: Instant::now(), stats: Stats::default() });
         let spawned = thread::Builder::new().name("remote".into()).spawn(move || {
             let outcome = calls.converse(&request, REPLY_PATIENCE);
-            lock(&calls.0).end(id, outcome);
+            calls.0.lock().end(id, outcome);
         });
         if let Err(error) = spawned {
             line.end(id, Err(failure(format!("cannot start the request: {error}"), "Try again.")));
@@ -113,7 +113,7 @@ impl Calls {
         let not_remote = || failure("this model is not on a remote", "Choose another model.");
         let remote = request.model.remote.as_ref().ok_or_else(not_remote)?;
         let endpoint = Endpoint::new(remote, patience)?;
-        match lock(&self.0).running.get_mut(&id) {
+        match self.0.lock().running.get_mut(&id) {
             Some(call) => call.agent = Some(endpoint.agent.clone()),
             None => return Ok(Ending::cancelled()),
         }
@@ -126,9 +126,9 @@ impl Calls {
             system_prompt_merged: false,
             sampling: request.sampling,
         };
-        lock(&self.0).report(id, |_| vec![Event::Started { id, prompt }]);
+        self.0.lock().report(id, |_| vec![Event::Started { id, prompt }]);
         chat::follow(&endpoint, stream, |is_token, pieces| {
-            lock(&self.0).report(id, |call| call.advance(id, is_token, pieces));
+            self.0.lock().report(id, |call| call.advance(id, is_token, pieces));
         })
     }
 }
@@ -221,7 +221,7 @@ mod tests {
         );
         let calls = Calls::new(unbounded_channel().0);
         let call = Call { agent: None, began: Instant::now(), stats: Stats::default() };
-        lock(&calls.0).running.insert(request.id, call);
+        calls.0.lock().running.insert(request.id, call);
         let failure = calls.converse(&request, Duration::from_millis(50)).err().unwrap();
         assert!(failure.message.contains("stopped answering"), "{failure}");
     }

@@ -25,3 +25,45 @@ pub fn next_data(stream: &mut impl BufRead) -> io::Result<Option<String>> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::BufReader;
+
+    use super::*;
+
+    fn all_data(bytes: &[u8], buffer: usize) -> io::Result<Vec<String>> {
+        let mut stream = BufReader::with_capacity(buffer, bytes);
+        std::iter::from_fn(|| next_data(&mut stream).transpose()).collect()
+    }
+
+    #[test]
+    fn events_read_the_same_however_they_are_written_split_or_cut_off() {
+        for seed in 0..500 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut pick = |choices: &[&'static str]| choices[random.usize(..choices.len())];
+            let (end, mut text) = (pick(&["\n", "\r\n"]), pick(&["", "\u{feff}"]).to_owned());
+            let mut wanted = Vec::new();
+            for _ in 0..6 {
+                let data = pick(&["{}", "[DONE]", "é😀", "data: a", ": b", "{\n1}"]);
+                text += &pick(&["", ": ping\n", ": ping\n\n", "event: x\nid: 1\n", "\n"])
+                    .replace('\n', end);
+                data.lines().for_each(|line| text.extend([pick(&["data:", "data: "]), line, end]));
+                text += end;
+                wanted.push(data);
+            }
+            assert_eq!(all_data(text.as_bytes(), random.usize(1..40)).unwrap(), wanted, "{text:?}");
+
+            let cut = text.floor_char_boundary(random.usize(..text.len()));
+            let got = all_data(&text.as_bytes()[..cut], 8).unwrap();
+            let is_whole_lines =
+                |(got, want): (&String, &&str)| *got == *want || want.lines().next() == Some(got);
+            assert!(got.iter().zip(&wanted).all(is_whole_lines), "{:?}", &text[..cut]);
+        }
+    }
+
+    #[test]
+    fn an_event_without_end_is_an_error() {
+        assert!(next_data(&mut BufReader::new(io::repeat(b'a'))).is_err());
+    }
+}
