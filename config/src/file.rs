@@ -13,7 +13,7 @@ use toml_edit::{Document, Item, TableLike};
 use crate::{
     Kind, Problem, SETTINGS, Scope, Setting, Severity, UnknownKey, Value, expand_tilde, remotes,
     table::{OPEN_SECTIONS, SECTIONS},
-    value::strings,
+    value::{has_comma_in_number, strings},
 };
 
 /// One line under `[keys]`. The chat screen knows which commands and keys exist.
@@ -83,6 +83,8 @@ pub(crate) fn parse_toml<'a>(path: &Path, text: &'a str) -> Result<Document<&'a 
                 "; TOML takes only straight quotes"
             }
             _ if source.contains('\\') => "; put text with a backslash in 'single quotes'",
+            _ if has_comma_in_number(source) => "; write the number without a comma",
+            _ if source.starts_with("```") => "; remove the Markdown fence",
             _ => "",
         };
         let source: String = source.trim().chars().take_while(|&c| c != '\r').take(60).collect();

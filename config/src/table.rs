@@ -2,7 +2,7 @@
 
 use protocol::Applies::{self, Live, NewEngine, NewProcess};
 
-use crate::{InvalidValue, Kind, Value};
+use crate::{InvalidValue, Kind, Value, value::has_comma_in_number};
 
 #[derive(Debug, PartialEq)]
 pub struct Setting {
@@ -193,7 +193,8 @@ impl Setting {
             // It may be the key itself.
             short = "that".into();
         }
-        InvalidValue { key: self.key.into(), given: short, allowed: self.kind.allowed() }
+        let hint = if has_comma_in_number(given) { ", written without a comma" } else { "" };
+        InvalidValue { key: self.key.into(), given: short, allowed: self.kind.allowed() + hint }
     }
 }
 

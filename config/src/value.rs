@@ -142,6 +142,12 @@ impl Kind {
     }
 }
 
+/// As in `0,7` or `8,192`, whose comma means one thing in one country and another in the next.
+pub(crate) fn has_comma_in_number(text: &str) -> bool {
+    let is_inside = |b: &[u8]| b[0].is_ascii_digit() && b[1] == b',' && b[2].is_ascii_digit();
+    text.as_bytes().windows(3).any(is_inside)
+}
+
 /// A string, or an array of them.
 pub(crate) fn strings(toml: &toml_edit::Value) -> Option<Vec<String>> {
     let owned = |item: &toml_edit::Value| item.as_str().map(String::from);

@@ -82,6 +82,9 @@ fn an_invisible_cause_is_named() {
         ("bits =\u{a0}4", "no-break space"),
         ("system = “Be brief.”", "straight quotes"),
         (r#"model = "C:\Users\me""#, "single quotes"),
+        ("sampling.temperature = 0,7", "without a comma"),
+        ("context = '8,192'", "without a comma"),
+        ("```toml\nbits = 4\n```", "Markdown fence"),
     ] {
         let complaints = problems(&Home::with(text).load());
         assert!(complaints[0].contains(cause), "{complaints:?}");
