@@ -50,12 +50,17 @@ pub fn code_blocks(markdown: &str) -> Vec<CodeBlock> {
 }
 
 /// One row of a block. Where there is no tint, a rule down the left marks it as code.
-fn row(mut spans: Vec<Span<'static>>, look: Look) -> Vec<Span<'static>> {
+fn row(mut spans: Vec<Span<'static>>, is_wrapped: bool, look: Look) -> Vec<Span<'static>> {
+    let margin = match look.theme.has_surface() {
+        // Unmarked, the rest of a long line would pass for a line of its own.
+        _ if is_wrapped => Span::styled("↳ ", look.theme.dim),
+        true => Span::raw("  "),
+        false => Span::styled("│ ", look.theme.faint),
+    };
+    spans.insert(0, margin);
     if !look.theme.has_surface() {
-        spans.insert(0, Span::styled("│ ", look.theme.faint));
         return spans;
     }
-    spans.insert(0, Span::raw("  "));
     spans.push(text::spaces(look.width.saturating_sub(text::spans_width(&spans)), Style::new()));
     spans.into_iter().map(|span| span.patch_style(look.theme.surface)).collect()
 }
@@ -64,7 +69,7 @@ fn row(mut spans: Vec<Span<'static>>, look: Look) -> Vec<Span<'static>> {
 pub fn label(language: &str, look: Look) -> Vec<Span<'static>> {
     let name = vec![text::span(language, look.theme.dim)];
     if look.theme.has_surface() {
-        row(text::spread(Vec::new(), name, look.width.saturating_sub(3)).spans, look)
+        row(text::spread(Vec::new(), name, look.width.saturating_sub(3)).spans, false, look)
     } else {
         [vec![Span::styled("╭ ", look.theme.faint)], name].concat()
     }
@@ -99,7 +104,9 @@ pub fn rows(
         }
         spans.push(Span::raw(&code[at..end]));
         let wrapped = text::wrap(&spans, look.width.saturating_sub(3));
-        rows.extend(wrapped.into_iter().map(|spans| row(spans, look)));
+        rows.extend(
+            wrapped.into_iter().enumerate().map(|(index, spans)| row(spans, index > 0, look)),
+        );
         line_start += line.len();
     }
     rows

@@ -48,6 +48,11 @@ pub fn render(source: &str, origin: Origin, look: Look) -> Vec<Line<'static>> {
     writer.rows
 }
 
+/// Such as `__init__`, which Markdown takes for bold.
+fn is_python_name(source: &str) -> bool {
+    source.bytes().all(|byte| byte == b'_' || byte.is_ascii_lowercase())
+}
+
 /// What a quote or a list item puts before each of its rows.
 struct Margin {
     /// A bullet or number that no row has used yet.
@@ -77,6 +82,14 @@ impl<'a> Writer<'a> {
     fn event(&mut self, event: Event, range: Range<usize>) {
         let (theme, at) = (self.look.theme, range.start);
         match event {
+            Event::Start(Tag::Emphasis) | Event::End(TagEnd::Emphasis) if self.is_formula(at) => {
+                self.write("*", Style::new());
+            }
+            Event::Start(Tag::Strong) | Event::End(TagEnd::Strong)
+                if self.is_formula(at) || is_python_name(&self.source[range.clone()]) =>
+            {
+                self.write(&self.source[at..at + 2], Style::new());
+            }
             Event::Start(tag) => self.start(tag, at),
             Event::End(TagEnd::CodeBlock) => self.close_code(range),
             Event::End(tag) => self.end(tag),
@@ -213,6 +226,12 @@ impl<'a> Writer<'a> {
         let label = (fences > 0).then(|| code::label(&language, look));
         let end = (fences > 1).then(|| code::end(look));
         label.into_iter().chain(rows).chain(end).for_each(|row| self.emit(row));
+    }
+
+    /// Markdown takes the stars of `2*3*4` and `x**2 + y**2` for emphasis, and would drop them.
+    fn is_formula(&self, at: usize) -> bool {
+        let (before, rest) = self.source.split_at(at);
+        before.ends_with(|c: char| c.is_ascii_alphanumeric()) && rest.starts_with('*')
     }
 
     fn follows_blank_line(&self, at: usize) -> bool {

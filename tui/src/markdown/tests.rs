@@ -214,3 +214,16 @@ fn any_long_text_is_cut_the_same_in_pieces_and_every_chunk_is_drawn() {
         assert!(rows.last().unwrap().ends_with("TheEnd"), "seed {seed}");
     }
 }
+
+#[test]
+fn the_marks_in_formulas_and_python_names_are_no_emphasis() {
+    for text in ["2*3*4 is 24", "x**2 + y**2", "a*b + c*d", "see __init__.py"] {
+        assert_eq!(shown(text, 40), [text]);
+    }
+    assert_eq!(shown("*a* (**b**) __Two words__ 日本**語**", 40), ["a (b) Two words 日本語"]);
+}
+
+#[test]
+fn a_wrapped_line_of_code_is_marked() {
+    assert_eq!(shown("```\nf(one, two)\ng()", 10)[1..], ["│ f(one,", "↳ two)", "│ g()"]);
+}
