@@ -1,6 +1,9 @@
 //! Finding, loading and switching models.
 
-use std::path::Path;
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use config::{Config, Setting, Source};
 use hub::{HubError, Located};
@@ -26,6 +29,8 @@ pub struct Models {
     /// Whether requests wait for `wanted`. A download in the background does not hold them up.
     pub is_changing: bool,
     pub downloads: Vec<Download>,
+    /// Of the models that were loaded by their paths, which no search would find again.
+    pub folders: BTreeSet<PathBuf>,
 }
 
 impl Models {
@@ -200,6 +205,7 @@ impl App {
             );
         }
         let name = info.spec.name.clone();
+        self.models.folders.extend(Some(PathBuf::from(&name)).filter(|path| path.is_absolute()));
         self.change_config(
             move |config| config.paths().remember_model(&name),
             |_, remembered| {

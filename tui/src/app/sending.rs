@@ -64,6 +64,10 @@ impl App {
                 return;
             }
             let argument = argument.to_owned();
+            // The argument may be refused, and should not have to be typed again.
+            if !argument.is_empty() {
+                self.composer.remember();
+            }
             self.composer.clear();
             return self.run(command.action, &argument);
         }

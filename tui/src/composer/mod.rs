@@ -101,11 +101,16 @@ impl Composer {
         self.cancel_rewrite();
     }
 
+    /// Makes the draft the newest entry of the history.
+    pub fn remember(&mut self) {
+        self.history.retain(|earlier| earlier != self.editor.text());
+        self.history.push(self.editor.text().to_owned());
+    }
+
     /// Empties the draft into the history. A draft that it had displaced comes back.
     pub fn take(&mut self) -> Sent {
+        self.remember();
         let editor = mem::take(&mut self.editor);
-        self.history.retain(|earlier| earlier != editor.text());
-        self.history.push(editor.text().to_owned());
         self.end_recall();
         let rewrite = self.rewrite.take().map(|rewrite| {
             self.editor = rewrite.shelved;

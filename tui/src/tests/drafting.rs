@@ -108,7 +108,11 @@ fn commands_go_by_other_programs_names_too_and_set_values() {
     rig.write("/system Be brief").press("enter").see("did you mean `/settings system`?");
     rig.press("ctrl-u").write("/set system Be brief").press("enter").see("Saved");
     rig.write("/set top_p 7").press("enter").see("it takes a number from 0 to 1");
-    rig.write("/set temprature 0").press("enter").see("did you mean `sampling.temperature`?");
+    assert_eq!(rig.press("up").draft(), "/set top_p 7");
+    rig.press("down")
+        .write("/set temprature 0")
+        .press("enter")
+        .see("did you mean `sampling.temperature`?");
     rig.press("esc").write("/set top_k=3").press("enter").see("Saved; top_k");
     assert_eq!(turns(&rig.exchange("Two", "B"))[0], "System: Be brief");
     assert_eq!(rig.write("/quit").press("enter").app.effects, [crate::app::Effect::Quit]);

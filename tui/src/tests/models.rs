@@ -111,3 +111,25 @@ fn the_list_opens_at_the_model_in_use_or_at_a_part_of_a_name() {
     rig.write("/retry-with oth").press("enter").see("Answer again with").see("▌ acme/other");
     assert_eq!(rig.press("enter").next_request().model.name, "acme/other");
 }
+
+#[test]
+fn a_model_that_was_loaded_by_its_path_stays_in_the_list() {
+    let mut rig = Rig::new();
+    let folder = rig.home.path("elsewhere");
+    fs::rename(rig.home.path("models/acme/other"), &folder).unwrap();
+    for name in [folder.to_str().unwrap(), "acme/tiny"] {
+        let spec = rig.paste(&format!("/model {name}")).press("enter").next_load();
+        rig.loaded(spec);
+    }
+    rig.press("ctrl-o").write("elsew").see("elsewhere");
+    assert_eq!(rig.press("enter").next_load().folder, folder);
+}
+
+#[test]
+fn the_status_line_shows_no_speed_of_another_model() {
+    let mut rig = Rig::new();
+    rig.exchange("Hi", "Hello");
+    let other = rig.see("2,048 · 40 tok/s").write("/model acme/other").press("enter").next_load();
+    rig.loaded(other);
+    assert!(rig.shows("341/2,048 ─"));
+}

@@ -66,7 +66,8 @@ fn what_was_queued_for_a_local_model_does_not_follow_to_a_remote() {
 #[test]
 fn a_remote_that_is_down_or_edited_away_says_so() {
     let mut rig = on_remote();
-    rig.press("ctrl-o").see("lab: failed").write("lab:").see("enter ask again").press("esc");
+    // The suggested Llama-3.2-3B has these letters too.
+    rig.press("ctrl-o").see("lab: failed").write("lab").see("enter ask again").press("esc");
     rig.home.configure("");
     rig.see("no longer has the remote of lab:org/big").write("Hi").press("enter");
     rig.see("Choose a model first").assert_nothing_asked();

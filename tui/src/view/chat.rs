@@ -231,7 +231,10 @@ impl App {
             return vec![Up.into(), Complete.into(), (Back, "close").into()];
         }
         if self.is_busy() {
-            hints.extend([(Back, "stop").into(), PageUp.into(), Speak.into()]);
+            hints.push((Back, "stop").into());
+            let can_queue = !self.composer.editor.is_empty() && !self.queued;
+            hints.extend(can_queue.then(|| (Send, "send next").into()));
+            hints.extend([PageUp.into(), Speak.into()]);
         } else if !self.composer.editor.is_empty() {
             hints.extend([Send.into(), Newline.into()]);
             hints.extend(

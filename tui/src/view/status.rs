@@ -131,10 +131,9 @@ impl App {
         let Some(context) = self.models.info().map(|info| info.context.max(1)) else {
             return Vec::new();
         };
-        let stats = self
-            .last_measured_reply()
-            .and_then(|message| Some(message.reply.as_ref()?.stats))
-            .unwrap_or_default();
+        let last = self.last_measured_reply().and_then(|message| message.reply.as_ref());
+        let stats = last.map(|reply| reply.stats).unwrap_or_default();
+        let own = last.filter(|reply| Some(&*reply.model) == self.models.name());
         let live = self
             .reply
             .as_ref()
@@ -143,10 +142,11 @@ impl App {
         let fraction = used as f64 / context as f64;
         let ink = if fraction > 0.85 { self.theme.warning } else { self.theme.accent };
         let mut figures = format!(" {}/{}", format::number(used), format::number(context));
-        if let Some(speed) = speed.or(stats.decode_tok_s()) {
+        if let Some(speed) = speed.or_else(|| own?.stats.decode_tok_s()) {
             figures += &format!(" · {}", format::speed(speed));
         }
-        let gain = format::gain(&stats).map(|gain| format!(" · {gain}")).filter(|_| live.is_none());
+        let gain = own.filter(|_| live.is_none()).and_then(|reply| format::gain(&reply.stats));
+        let gain = gain.map(|gain| format!(" · {gain}"));
         figures.extend(gain.filter(|gain| text::width(&figures) + text::width(gain) <= room));
         let Some(spare) = room.checked_sub(text::width(&figures)) else { return Vec::new() };
         let [done, left] = self.ui().bar(fraction, spare.min(8), ink);

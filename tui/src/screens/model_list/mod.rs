@@ -66,7 +66,8 @@ impl ModelList {
     }
 
     pub fn refresh(&mut self, app: &mut App) {
-        let (hub, config) = (app.hub(), app.config.clone());
+        let folders = app.config.model_folders().into_iter().chain(app.models.folders.clone());
+        let (hub, config) = (app.hub().with_folders(folders), app.config.clone());
         let list = move || {
             let memory = match Setting::find("mlx.memory_limit")
                 .map(|limit| config.get(limit, None).value)
@@ -196,6 +197,11 @@ impl Screen for ModelList {
         let names = self.local.iter().flatten().chain(&self.remote).map(Row::name);
         let typed = self.picker.query.text().trim();
         let mut matches = self.picker.fuzzy(names.clone());
+        // Letters scattered over a long name must not lead Enter to a download.
+        let has_words: Vec<_> = names.clone().map(|name| self.picker.matches(name)).collect();
+        if has_words.contains(&true) {
+            matches.retain(|&index| has_words[index]);
+        }
         // However well a remote one matches, a local one is offered first.
         matches.sort_by_key(|&index| index >= self.local.as_ref().map_or(0, Vec::len));
         self.shown = matches.into_iter().map(Some).collect();
