@@ -12,6 +12,9 @@ mod files;
 mod fitting;
 mod footprint;
 mod format;
+#[cfg(test)]
+#[path = "../tests/prompt/fuzz.rs"]
+mod fuzz;
 mod grammar;
 mod markers;
 mod memory;
@@ -19,8 +22,7 @@ pub mod model;
 mod quantization;
 mod reply;
 mod template;
-mod token_ids;
-mod tokenizer_file;
+mod tokenizer;
 mod vocabulary;
 mod weights;
 
@@ -33,5 +35,5 @@ pub use memory::{DoesNotFit, available_memory, fit, fit_sizes, size};
 pub use model::FAMILIES;
 pub use quantization::{AFFINE_BITS, AFFINE_GROUPS, Quantization};
 pub use reply::{ReasoningSplitter, ReplyStream};
-pub use token_ids::TokenIds;
+pub use tokenizer::TokenIds;
 pub use weights::{choose_weights, weight_files};

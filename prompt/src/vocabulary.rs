@@ -10,7 +10,7 @@ use crate::{
     ModelError, PromptError,
     files::Settings,
     markers::{self, THINK_CLOSE, THINK_OPEN},
-    tokenizer_file,
+    tokenizer,
 };
 
 /// llguidance knows a control token by this first byte, which no text has.
@@ -32,7 +32,7 @@ pub(crate) struct Vocabulary {
 impl Vocabulary {
     /// `settings` are the tokenizer's, and `family` is the model's type.
     pub fn read(file: &Path, settings: &Settings, family: &str) -> Result<Self, ModelError> {
-        let tokenizer = tokenizer_file::read(file, settings, family)?;
+        let tokenizer = tokenizer::read(file, settings, family)?;
         let sign = |token: &str| Some(markers::signs().find(|&(marker, _)| marker == token)?.1);
         let (controls, mut reserved): (_, Vec<_>) = tokenizer
             .get_added_vocabulary()

@@ -1,15 +1,11 @@
-//! `tokenizer.json`, with what transformers changes in it while loading.
+//! What transformers changes in a `tokenizer.json` while loading it.
 
-use std::path::Path;
+use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use tokenizers::Tokenizer;
 
-use crate::{
-    ModelError,
-    files::{Settings, read_text},
-};
+use crate::{ModelError, TOKENIZER, files::Settings};
 
 /// How Mistral's Tekken tokenizer splits words. Many of its conversions have Llama 3's pattern.
 const TEKKEN_WORDS: &str = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+";
@@ -17,8 +13,8 @@ const TEKKEN_WORDS: &str = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[
 const QWEN3_5_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 const FLAGS: [&str; 5] = ["single_word", "lstrip", "rstrip", "normalized", "special"];
 
-/// The small parts of the file.
-#[derive(Clone, PartialEq, Deserialize, Serialize)]
+/// The parts of the file that may change.
+#[derive(Deserialize, Serialize)]
 struct Parts {
     #[serde(default)]
     added_tokens: Vec<Map<String, Value>>,
@@ -28,26 +24,20 @@ struct Parts {
     pre_tokenizer: Value,
 }
 
-pub(crate) fn read(
-    file: &Path,
+pub(super) fn correct(
+    file: &mut Map<String, Value>,
     settings: &Settings,
     family: &str,
-) -> Result<Tokenizer, ModelError> {
-    let damaged = |cause| ModelError::damaged(file, cause);
-    let mut text = read_text(file)?;
-    let stored: Parts = serde_json::from_str(&text).map_err(damaged)?;
-    let mut parts = stored.clone();
+) -> Result<(), ModelError> {
+    let damaged = |cause| ModelError::damaged(&settings.file.with_file_name(TOKENIZER), cause);
+    let mut parts = Parts::deserialize(&*file).map_err(damaged)?;
     parts.add_configured_tokens(settings)?;
     parts.correct_word_pattern(family);
     if family == "llama" {
         parts.follow_llama_settings(settings)?;
     }
-    if parts != stored {
-        let mut whole: Map<String, Value> = serde_json::from_str(&text).map_err(damaged)?;
-        whole.extend(Map::deserialize(json!(parts)).map_err(damaged)?);
-        text = Value::from(whole).to_string();
-    }
-    tokenizers::from_str(&text).map_err(|cause| ModelError::damaged(file, cause))
+    file.extend(Map::deserialize(json!(parts)).map_err(damaged)?);
+    Ok(())
 }
 
 impl Parts {
@@ -59,7 +49,7 @@ impl Parts {
             configured.iter().filter_map(|(id, token)| Some((id.parse().ok()?, token))).collect();
         configured.sort_by_key(|&(id, _)| id);
         let places = self.added_tokens.iter().enumerate();
-        let places: std::collections::HashMap<_, _> =
+        let places: HashMap<_, _> =
             places.filter_map(|(place, token)| Some((token.get("id")?.as_u64()?, place))).collect();
         for (id, token) in configured {
             let flags = FLAGS.map(|flag| (flag.to_owned(), Value::Bool(token[flag] == true)));
