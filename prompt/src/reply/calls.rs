@@ -4,8 +4,8 @@ use std::mem::take;
 
 use protocol::{Tool, ToolCall};
 
-use super::{Scanner, call_forms};
-use crate::{markers::CallStyle, vocabulary::Vocabulary};
+use super::{call_forms, scanner::Markers};
+use crate::markers::CallStyle;
 
 /// How a call without an opener begins, white space aside. It has to be first in the answer.
 const BARE_BEGINNINGS: [&str; 4] =
@@ -13,34 +13,43 @@ const BARE_BEGINNINGS: [&str; 4] =
 
 pub(super) struct Calls {
     tools: Vec<Tool>,
-    openers: Vec<String>,
+    openers: Markers,
+    /// The openers and the closer: the places where a call may have ended.
+    ends: Markers,
     closer: String,
     state: State,
+    /// The text that may yet be part of a call.
+    held: String,
     /// White space, which is only padding if a call follows.
     blank: String,
     follows_call: bool,
 }
 
+#[derive(Clone, Copy)]
 enum State {
     /// The answer so far could begin a call without an opener.
-    Beginning(String),
-    Text(Scanner),
+    Beginning,
+    Text,
+    /// What is held begins with an `opener` of this length, and has no end before `searched`.
     Call {
-        opener: String,
-        body: String,
-        /// Finds the places where the call may have ended.
-        ends: Scanner,
+        opener: usize,
+        searched: usize,
     },
 }
 
 impl Calls {
-    pub fn new(style: &CallStyle, tools: &[Tool], vocabulary: &Vocabulary) -> Self {
-        let openers = [style.opener].into_iter().chain(style.other_openers.iter().copied());
+    /// `signed` gives a marker as it would appear in the text.
+    pub fn new(style: &CallStyle, tools: &[Tool], signed: impl Fn(&str) -> String) -> Self {
+        let openers = [&style.opener].into_iter().chain(style.other_openers);
+        let openers: Vec<_> = openers.map(|opener| signed(opener)).collect();
+        let closer = signed(style.closer);
         Self {
             tools: tools.to_vec(),
-            openers: openers.map(|opener| vocabulary.signed(opener)).collect(),
-            closer: vocabulary.signed(style.closer),
-            state: State::Beginning(String::new()),
+            openers: Markers::new(&openers),
+            ends: Markers::new(&[openers, vec![closer.clone()]].concat()),
+            closer,
+            state: State::Beginning,
+            held: String::new(),
             blank: String::new(),
             follows_call: false,
         }
@@ -48,12 +57,10 @@ impl Calls {
 
     /// The text that is surely no part of a call. Whole calls go to `found`.
     pub fn push(&mut self, text: &str, is_last: bool, found: &mut Vec<ToolCall>) -> String {
-        let mut answer = String::new();
-        let mut unread = Some(text.to_owned());
-        while let Some(text) = unread {
-            let certain;
-            (certain, unread) = self.step(&text, is_last, found);
-            let certain = if self.follows_call { certain.trim_start() } else { &certain };
+        let mut held = take(&mut self.held) + text;
+        let (mut unread, mut answer) = (held.as_str(), String::new());
+        while let Some(certain) = self.step(&mut unread, is_last, found) {
+            let certain = if self.follows_call { certain.trim_start() } else { certain };
             let words = certain.trim_end();
             if !words.is_empty() {
                 answer.extend([take(&mut self.blank).as_str(), words]);
@@ -64,64 +71,68 @@ impl Calls {
         if is_last && !self.follows_call {
             answer.push_str(&take(&mut self.blank));
         }
+        held.drain(..held.len() - unread.len());
+        self.held = held;
         answer
     }
 
-    /// Certain text and, after a change of state, the text that the new state has to read.
-    fn step(
+    /// Takes a call or certain text from `unread`, and gives the text. `None` until there is more.
+    fn step<'a>(
         &mut self,
-        text: &str,
+        unread: &mut &'a str,
         is_last: bool,
         found: &mut Vec<ToolCall>,
-    ) -> (String, Option<String>) {
-        match &mut self.state {
-            State::Beginning(begun) => {
-                begun.push_str(text);
-                let dense: String = begun.chars().filter(|c| !c.is_whitespace()).take(32).collect();
-                let is_call = BARE_BEGINNINGS.iter().any(|bare| dense.starts_with(bare));
-                let may_be = BARE_BEGINNINGS.iter().any(|bare| bare.starts_with(&dense));
-                if may_be && !is_call && !is_last {
-                    return (String::new(), None);
+    ) -> Option<&'a str> {
+        let text = *unread;
+        let certain = match self.state {
+            State::Beginning => {
+                let dense: String = text.chars().filter(|c| !c.is_whitespace()).take(32).collect();
+                if BARE_BEGINNINGS.iter().any(|bare| dense.starts_with(bare)) {
+                    self.state = State::Call { opener: 0, searched: 0 };
+                } else if is_last || !BARE_BEGINNINGS.iter().any(|bare| bare.starts_with(&dense)) {
+                    self.state = State::Text;
+                } else {
+                    return None;
                 }
-                let begun = take(begun);
-                self.state = if is_call { self.in_call(String::new()) } else { self.in_text() };
-                (String::new(), Some(begun))
+                0
             }
-            State::Text(scanner) => match scanner.push(text, is_last) {
-                (before, None) => (before, None),
-                (before, Some(hit)) => {
-                    self.state = self.in_call(hit.marker);
-                    (before, Some(hit.rest))
+            State::Text => match self.openers.find(text) {
+                Some(opener) => {
+                    self.state = State::Call { opener: opener.len(), searched: opener.len() };
+                    opener.start
                 }
+                None => Some(self.openers.certain(text, is_last)).filter(|&length| length > 0)?,
             },
-            State::Call { opener, body, ends } => {
-                body.push_str(text);
-                if ends.push(text, is_last).1.is_none() && !is_last {
-                    return (String::new(), None);
+            State::Call { opener, searched } => {
+                let end = self.ends.find(&text[searched..]).map(|marker| searched + marker.end);
+                if end.is_none() && !is_last {
+                    let searched = searched + self.ends.certain(&text[searched..], is_last);
+                    self.state = State::Call { opener, searched };
+                    return None;
                 }
-                let (certain, rest) = match call_forms::read(body, &self.tools) {
-                    Some((calls, rest)) => {
+                let is_whole = |rest: &str| is_last || Some(text.len() - rest.len()) < end;
+                let read = call_forms::read(&text[opener..], &self.tools);
+                match (read.filter(|(_, rest)| is_whole(rest)), end) {
+                    (Some((calls, rest)), _) => {
                         found.extend(calls);
-                        self.follows_call = true;
-                        (String::new(), after_closer(rest, &self.closer).to_owned())
+                        (self.state, self.follows_call) = (State::Text, true);
+                        *unread = after_closer(rest, &self.closer);
+                        return Some("");
                     }
-                    None if is_last => (take(opener), take(body)),
                     // The closer may have been inside a string.
-                    None => return (String::new(), None),
-                };
-                self.state = self.in_text();
-                (certain, Some(rest))
+                    (None, Some(searched)) if !is_last => {
+                        self.state = State::Call { opener, searched };
+                        0
+                    }
+                    (None, _) => {
+                        self.state = State::Text;
+                        opener
+                    }
+                }
             }
-        }
-    }
-
-    fn in_text(&self) -> State {
-        State::Text(Scanner::new(&self.openers))
-    }
-
-    fn in_call(&self, opener: String) -> State {
-        let ends = [self.openers.as_slice(), std::slice::from_ref(&self.closer)].concat();
-        State::Call { opener, body: String::new(), ends: Scanner::new(&ends) }
+        };
+        *unread = &text[certain..];
+        Some(&text[..certain])
     }
 }
 

@@ -5,10 +5,7 @@ use std::mem::take;
 use protocol::{Part, Tool, ToolCall};
 
 use super::{Opening, Scanner, call_forms};
-use crate::{
-    markers::{self, CHANNEL, END, MESSAGE, START},
-    vocabulary::Vocabulary,
-};
+use crate::markers::{self, CHANNEL, END, MESSAGE, START};
 
 /// A model that writes this much without ending its header is answering without one.
 const LONGEST_HEADER: usize = 256;
@@ -33,11 +30,11 @@ enum State {
 }
 
 impl Channels {
-    pub fn new(opening: Opening, tools: &[Tool], vocabulary: &Vocabulary) -> Self {
+    pub fn new(opening: Opening, tools: &[Tool], signed: impl Fn(&str) -> String) -> Self {
         let mut channels = Self {
             tools: tools.to_vec(),
-            header_end: [vocabulary.signed(MESSAGE)],
-            message_ends: [END, START].map(|marker| vocabulary.signed(marker)),
+            header_end: [signed(MESSAGE)],
+            message_ends: [END, START].map(signed),
             state: State::Header,
             scanner: Scanner::new(&[]),
             held: String::new(),
@@ -69,9 +66,9 @@ impl Channels {
         };
         let mut unread = Some(text.to_owned());
         while let Some(text) = unread {
-            let (certain, hit) = self.scanner.push(&text, is_last);
-            let has_ended = hit.is_some();
-            unread = hit.map(|hit| hit.rest);
+            let certain;
+            (certain, unread) = self.scanner.push(&text, is_last);
+            let has_ended = unread.is_some();
             match &self.state {
                 State::Text(part) => say(*part, &certain),
                 _ => self.held.push_str(&certain),
@@ -111,7 +108,9 @@ impl Channels {
     fn enter(&mut self, state: State) {
         let ends = if state == State::Header { &self.header_end[..] } else { &self.message_ends };
         self.scanner = Scanner::new(ends);
-        if let State::Text(part) = state {
+        if let State::Text(part) = state
+            && !self.begun.contains(&part)
+        {
             self.begun.push(part);
         }
         self.state = state;

@@ -1,5 +1,7 @@
 //! Values as LFM2 and Gemma 4 write them: JSON's kinds, in Python's spelling or with bare keys.
 
+use std::str::Chars;
+
 use serde_json::{Map, Value};
 
 use crate::markers::{self, QUOTE};
@@ -105,9 +107,12 @@ impl<'a> Cursor<'a> {
                     'n' => '\n',
                     'r' => '\r',
                     't' => '\t',
+                    'b' => '\x08',
+                    'f' => '\x0c',
+                    'x' => char::from_u32(hexadecimal(&mut characters, 2)?)?,
+                    'U' => char::from_u32(hexadecimal(&mut characters, 8)?)?,
                     'u' => {
-                        let digits: String = characters.by_ref().take(4).collect();
-                        units.push(u16::from_str_radix(&digits, 16).ok()?);
+                        units.push(hexadecimal(&mut characters, 4)? as u16);
                         continue;
                     }
                     escaped @ ('\\' | '\'' | '"' | '/') => escaped,
@@ -124,4 +129,8 @@ impl<'a> Cursor<'a> {
         self.0 = &characters.as_str()[quote.len()..];
         Some(text)
     }
+}
+
+fn hexadecimal(characters: &mut Chars<'_>, digits: usize) -> Option<u32> {
+    (0..digits).try_fold(0, |value, _| Some(value << 4 | characters.next()?.to_digit(16)?))
 }

@@ -8,6 +8,8 @@ mod detokenizer;
 mod literal;
 mod reasoning;
 mod scanner;
+#[cfg(test)]
+mod tests;
 
 use protocol::{Part, ToolCall, Tools};
 
@@ -56,17 +58,13 @@ enum Parts {
 impl ReplyStream {
     pub(crate) fn new(vocabulary: &Vocabulary, expected: &Expected, stop: &[String]) -> Self {
         let Expected { opening, dialect, ref tools } = *expected;
+        let signed = |marker: &str| vocabulary.signed(marker);
         let parts = match dialect.reasoning {
-            Reasoning::Channels => {
-                Parts::Channels(Channels::new(opening, &tools.offered, vocabulary))
-            }
+            Reasoning::Channels => Parts::Channels(Channels::new(opening, &tools.offered, signed)),
             Reasoning::Tags(tags) => {
                 let style = dialect.calls.filter(|_| !tools.offered.is_empty());
-                let calls = style.map(|style| Calls::new(style, &tools.offered, vocabulary));
-                Parts::Tags(
-                    ReasoningSplitter::new(opening, tags, |tag| vocabulary.signed(tag)),
-                    calls,
-                )
+                let calls = style.map(|style| Calls::new(style, &tools.offered, signed));
+                Parts::Tags(ReasoningSplitter::new(opening, tags, signed), calls)
             }
         };
         Self {

@@ -94,13 +94,13 @@ impl ReasoningSplitter {
         match &mut self.state {
             State::Answer => (String::new(), text.to_owned()),
             State::Inside(scanner) => {
-                let (inside, hit) = scanner.push(text, is_last);
+                let (inside, rest) = scanner.push(text, is_last);
                 let is_reasoning = self.pair == 0;
-                let after = hit.map_or(String::new(), |hit| {
+                let after = rest.map_or(String::new(), |rest| {
                     self.pair += 1;
                     let before = State::Before { blank: String::new(), begun: String::new() };
                     let next = if self.pair < self.pairs.len() { before } else { State::Answer };
-                    self.enter(next, &hit.rest, is_last).1
+                    self.enter(next, &rest, is_last).1
                 });
                 if is_reasoning { (inside, after) } else { (String::new(), inside + &after) }
             }
