@@ -40,8 +40,22 @@ pub struct Removal {
 }
 
 impl Hub {
-    pub(crate) fn cached_repos(&self) -> impl Iterator<Item = RepoId> {
+    fn cached_repos(&self) -> impl Iterator<Item = RepoId> {
         children(&self.cache).into_iter().filter_map(|(name, _)| RepoId::from_folder_name(&name))
+    }
+
+    /// Each model at each of its branches and tags.
+    pub(crate) fn cached_revisions(&self) -> impl Iterator<Item = Cached> {
+        let revisions = self.cached_repos().flat_map(|repo| {
+            let refs = self.cached_as(repo.clone()).refs();
+            let others = refs.iter().filter(|(name, _)| name != MAIN);
+            let mut revisions: Vec<_> = others.filter_map(|(name, _)| repo.at(name)).collect();
+            if revisions.len() < refs.len() || refs.is_empty() {
+                revisions.insert(0, repo);
+            }
+            revisions
+        });
+        revisions.map(|repo| self.cached_as(repo))
     }
 
     /// Uses the cache's own spelling of the id, if it has the model.
@@ -50,7 +64,7 @@ impl Hub {
         self.cached_as(spellings.max_by_key(|there| there == repo).unwrap_or_else(|| repo.clone()))
     }
 
-    pub(crate) fn cached_as(&self, repo: RepoId) -> Cached {
+    fn cached_as(&self, repo: RepoId) -> Cached {
         let name = repo.folder_name();
         Cached { repo, folder: self.cache.join(&name), locks: self.cache.join(".locks").join(name) }
     }
@@ -69,7 +83,8 @@ impl Hub {
         Ok(Removal {
             repo,
             snapshots,
-            bytes: own_bytes(&folder),
+            // Of a model that was moved away and linked, only the link goes.
+            bytes: if folder.is_symlink() { 0 } else { own_bytes(&folder) },
             shared_bytes: shared.sum(),
             folder,
         })

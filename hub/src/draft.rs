@@ -7,11 +7,7 @@ use std::path::{Path, PathBuf};
 use prompt::{ModelConfig, TokenIds};
 use protocol::Draft;
 
-use crate::{
-    Hub, HubError, Located, RepoId,
-    listing::{Shape, read_whole},
-    suggestions,
-};
+use crate::{Hub, HubError, Located, RepoId, cache::is_whole, listing::read_whole, suggestions};
 
 /// How many times its draft's parameters a model needs for the guesses to be worth their time.
 const LEAST_RATIO: u64 = 8;
@@ -59,14 +55,22 @@ impl Hub {
 
     fn smallest_suitable(&self, model: &Path) -> Option<PathBuf> {
         let own = ModelConfig::read(model).ok()?;
-        let candidates = self.list().into_iter().filter_map(|listed| {
-            let Ok(Shape::Config(config)) = listed.shape else { return None };
-            let folder = listed.folder.filter(|_| config.vocabulary == own.vocabulary)?;
-            // A base model is as small as its chat model, and guesses worse.
-            Some((config.parameters(), suggestions::draft_named(&listed.name).is_none(), folder))
-        });
         let most = own.parameters() / LEAST_RATIO;
-        let mut small: Vec<_> = candidates.filter(|(parameters, ..)| *parameters <= most).collect();
+        // This is part of each launch, so only the few that are small enough get a closer look.
+        let candidate = |name: &str, folder: PathBuf| {
+            let config = ModelConfig::read(&folder).ok()?;
+            let fits = config.vocabulary == own.vocabulary && config.parameters() <= most;
+            // A base model is as small as its chat model, and guesses worse.
+            let is_unknown = suggestions::draft_named(name).is_none();
+            (fits && is_whole(&folder)).then(|| (config.parameters(), is_unknown, folder))
+        };
+        let cached = self.cached_revisions().filter_map(|cached| {
+            let name = cached.repo.to_string();
+            cached.snapshots().into_iter().find_map(|folder| candidate(&name, folder))
+        });
+        let others = self.outside_cache().into_iter();
+        let others = others.filter_map(|found| candidate(&found.name, found.folder));
+        let mut small: Vec<_> = cached.chain(others).collect();
         small.sort();
         let mut folders = small.into_iter().map(|(.., folder)| folder);
         let mut ids = TokenIds::of(model);

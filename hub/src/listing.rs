@@ -10,7 +10,6 @@ use prompt::{CONFIG, DoesNotFit, ModelConfig, ModelError};
 use crate::{
     Hub,
     cache::{Cached, children, is_whole, length, own_bytes},
-    repo::MAIN,
     suggestions::Suggestion,
 };
 
@@ -45,6 +44,7 @@ pub struct Listed {
 pub(crate) enum Shape {
     Config(Box<ModelConfig>),
     Suggested(&'static Suggestion),
+    Speech,
 }
 
 /// What would happen if a model were loaded now.
@@ -61,7 +61,22 @@ pub enum Outlook {
     Unusable(String),
 }
 
+impl Shape {
+    fn of(config: Result<ModelConfig, ModelError>) -> Result<Self, Outlook> {
+        match config {
+            Ok(config) => Ok(Self::Config(Box::new(config))),
+            Err(ModelError::Speech(_)) => Ok(Self::Speech),
+            Err(error) => Err(unusable(error)),
+        }
+    }
+}
+
 impl Listed {
+    /// Whether it is a Whisper or a Kokoro model, which is of use though it cannot chat.
+    pub fn is_speech(&self) -> bool {
+        self.shape == Ok(Shape::Speech)
+    }
+
     /// `bits` and `context` are the user's settings for this model, and `available` is memory.
     pub fn outlook(&self, bits: Option<u8>, context: Option<usize>, available: u64) -> Outlook {
         let outlook = || {
@@ -71,6 +86,7 @@ impl Listed {
                     let bits = config.run_bits(bits).map_err(unusable)?;
                     (bits, prompt::fit(config, bits, context, available))
                 }
+                Shape::Speech => return Err(Outlook::Unusable("it is a speech model".to_owned())),
                 Shape::Suggested(model) => {
                     let (bits, sizes) =
                         (model.run_bits(bits).map_err(unusable)?, |bits| model.footprint(bits));
@@ -89,6 +105,7 @@ fn unusable(error: ModelError) -> Outlook {
     Outlook::Unusable(match error {
         ModelError::Unsupported { what, .. } => format!("{what} is not supported"),
         ModelError::Missing(file) => ModelError::Missing(short(&file)).to_string(),
+        ModelError::Pointer(file) => ModelError::Pointer(short(&file)).to_string(),
         ModelError::Damaged { file, .. } => format!("{} is damaged", short(&file).display()),
         other => other.to_string(),
     })
@@ -104,23 +121,14 @@ pub(crate) struct Found {
 impl Hub {
     /// Every model on disk, also those that cannot run: first the cache's, each source by name.
     pub fn list(&self) -> Vec<Listed> {
-        let revisions = self.cached_repos().flat_map(|repo| {
-            let refs = self.cached_as(repo.clone()).refs();
-            let others = refs.iter().filter(|(name, _)| name != MAIN);
-            let mut revisions: Vec<_> = others.filter_map(|(name, _)| repo.at(name)).collect();
-            if revisions.len() < refs.len() || refs.is_empty() {
-                revisions.insert(0, repo);
-            }
-            revisions
-        });
-        let mut models: Vec<_> = revisions.map(|repo| list_cached(&self.cached_as(repo))).collect();
+        let mut models: Vec<_> = self.cached_revisions().map(|one| list_cached(&one)).collect();
         let whole = models.iter().filter(|model| model.folder.is_some());
         let mut names: HashSet<_> = whole.map(|model| model.name.to_lowercase()).collect();
         for Found { name, folder, source } in self.outside_cache() {
             // The short name resolves to the first model that has it.
             let is_first = names.insert(name.to_lowercase());
             let name = if is_first { name } else { folder.display().to_string() };
-            let shape = read_whole(&folder).map(Box::new).map(Shape::Config).map_err(unusable);
+            let shape = Shape::of(read_whole(&folder));
             let bytes = folder_bytes(&folder);
             models.push(Listed { name, source, folder: Some(folder), bytes, note: "", shape });
         }
@@ -149,21 +157,19 @@ fn list_cached(cached: &Cached) -> Listed {
     let snapshots = cached.snapshots();
     let whole = snapshots.iter().find(|snapshot| is_whole(snapshot));
     let (bytes, shape) = match whole {
-        Some(folder) => (
-            folder_bytes(folder),
-            ModelConfig::read(folder).map(Box::new).map(Shape::Config).map_err(unusable),
-        ),
+        Some(folder) => (folder_bytes(folder), Shape::of(ModelConfig::read(folder))),
         None => {
             let begun = snapshots.iter().find(|snapshot| !children(snapshot).is_empty());
-            let outlook = match begun.map(|snapshot| read_whole(snapshot)) {
-                Some(Err(error @ ModelError::Unsupported { .. })) => unusable(error),
-                Some(Err(ModelError::Missing(file))) if file.ends_with(CONFIG) => {
-                    unusable(ModelError::Missing(file))
-                }
-                _ => Outlook::Incomplete,
+            let is_final = |error: &ModelError| match error {
+                ModelError::Missing(file) => file.ends_with(CONFIG),
+                other => matches!(other, ModelError::Unsupported { .. } | ModelError::Speech(_)),
+            };
+            let shape = match begun.map(|snapshot| read_whole(snapshot)) {
+                Some(Err(error)) if is_final(&error) => Shape::of(Err(error)),
+                _ => Err(Outlook::Incomplete),
             };
             let linked = snapshots.first().map_or(0, |snapshot| folder_bytes(snapshot));
-            (own_bytes(&cached.folder).max(linked), Err(outlook))
+            (own_bytes(&cached.folder).max(linked), shape)
         }
     };
     let name = cached.repo.to_string();
@@ -185,7 +191,7 @@ fn model_folders(folder: &Path, depth: usize) -> Vec<PathBuf> {
     let inside = entries.iter().filter(|_| depth > 0);
     let mut found: Vec<_> = inside.flat_map(|(_, path)| model_folders(path, depth - 1)).collect();
     // Listed so that users of LM Studio learn why these are not offered.
-    if found.is_empty() && entries.iter().any(|(name, _)| name.ends_with(".gguf")) {
+    if found.is_empty() && entries.iter().any(|(name, _)| name.to_lowercase().ends_with(".gguf")) {
         found.push(folder.to_owned());
     }
     found

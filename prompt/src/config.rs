@@ -7,12 +7,17 @@ use crate::{
     weights::{file_names, foreign_format},
 };
 
+/// Whisper's and Kokoro's.
+const SPEECH_TYPES: [&str; 2] = ["whisper", "style_text_to_speech_2"];
+
 /// What a model's `config.json` says of it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ModelConfig {
     pub vocabulary: usize,
     pub max_positions: usize,
     pub quantization: Option<Quantization>,
+    /// Of each of the checkpoint's floats, be it a weight or a scale.
+    pub(crate) float_bytes: u64,
     pub graph: Graph,
 }
 
@@ -25,6 +30,10 @@ impl ModelConfig {
             return Err(ModelError::unsupported(folder, what));
         }
         match read_text(&file) {
+            // Kokoro needs no config, so none is downloaded.
+            Err(ModelError::Missing(_)) if folder.join("voices").is_dir() => {
+                Err(ModelError::Speech(folder.to_owned()))
+            }
             Err(missing @ ModelError::Missing(_)) => Err(foreign_format(&file_names(folder)?)
                 .map_or(missing, |format| ModelError::unsupported(folder, format))),
             text => Self::parse(&text?, &file),
@@ -34,8 +43,15 @@ impl ModelConfig {
     /// `file` is what errors call the text.
     pub fn parse(json: &str, file: &Path) -> Result<Self, ModelError> {
         let config = Settings::parse(json, file)?;
+        if SPEECH_TYPES.contains(&config.require("model_type")?) {
+            return Err(ModelError::Speech(file.parent().unwrap_or(file).to_owned()));
+        }
         let (family, text) = model::text_model(&config)?;
+        let dtype = [&config, &text].into_iter().find_map(|settings| {
+            ["dtype", "torch_dtype"].into_iter().find_map(|key| settings.values.get(key)?.as_str())
+        });
         Ok(Self {
+            float_bytes: if dtype == Some("float32") { 4 } else { 2 },
             quantization: Quantization::read(&config)?,
             vocabulary: text.large("vocab_size")?,
             max_positions: text.positions("max_position_embeddings")?,

@@ -17,6 +17,10 @@ pub enum ModelError {
     Unreadable { file: PathBuf, cause: io::Error },
     #[error("{} is damaged: {cause}", file.display())]
     Damaged { file: PathBuf, cause: String },
+    #[error("{} only points to a file in Git LFS", .0.display())]
+    Pointer(PathBuf),
+    #[error("{} is a speech model, not a chat model", .0.display())]
+    Speech(PathBuf),
     #[error("{what} is not supported ({})", file.display())]
     Unsupported { file: PathBuf, what: String },
     #[error("this model is stored at {stored} bits and cannot run at {requested}")]
@@ -37,6 +41,7 @@ impl ModelError {
     pub fn io(file: &Path, cause: io::Error) -> Self {
         match cause.kind() {
             io::ErrorKind::NotFound => Self::Missing(file.to_owned()),
+            io::ErrorKind::InvalidData => Self::damaged(file, "it is not UTF-8 text"),
             _ => Self::Unreadable { file: file.to_owned(), cause },
         }
     }
@@ -51,6 +56,11 @@ impl ModelError {
         match self {
             Self::Missing(_) | Self::Damaged { .. } => {
                 "Repair the model with `mlxchat pull REPO`, or copy its folder again."
+            }
+            Self::Pointer(_) => "Run `git lfs pull` in its folder, or use `mlxchat pull REPO`.",
+            Self::Speech(_) => "Give it to `mlxchat transcribe` or `mlxchat speak`.",
+            Self::Unreadable { cause, .. } if cause.kind() == io::ErrorKind::OutOfMemory => {
+                "Raise the limit on memory (`ulimit -v`), or choose a smaller model."
             }
             Self::Unreadable { .. } => "Check the path and its permissions.",
             Self::Unsupported { .. } if self.is_architecture() => {
@@ -94,6 +104,8 @@ pub enum PromptError {
     BadArguments(String),
     #[error("the model's chat template failed: {0}")]
     Template(String),
+    #[error("the model's chat template needs too much time or memory for this chat")]
+    TooMuchWork,
     #[error("the model's tokenizer failed: {0}")]
     Tokenizer(String),
 }
@@ -125,7 +137,7 @@ impl From<PromptError> for Failure {
                 failure(FailureKind::BadInput, "Send each call back as it was given.")
                     .concerning("messages")
             }
-            PromptError::Template(_) => {
+            PromptError::Template(_) | PromptError::TooMuchWork => {
                 failure(FailureKind::BadInput, "Start a new chat, or choose another model.")
             }
             PromptError::Tokenizer(_) => failure(FailureKind::Model, "Choose another model."),

@@ -33,9 +33,17 @@ pub const SUPPORT_FILES: [&str; 9] = [
     TOKENIZER,
 ];
 
+/// How a file begins that Git cloned without Git LFS.
+pub(crate) const LFS_POINTER: &str = "version https://git-lfs";
+/// Configs have one or two, and each costs a parse.
+const MOST_NON_NUMBERS: usize = 64;
+
 /// Without a byte-order mark.
 pub fn read_text(file: &Path) -> Result<String, ModelError> {
     let text = fs::read_to_string(file).map_err(|cause| ModelError::io(file, cause))?;
+    if text.starts_with(LFS_POINTER) {
+        return Err(ModelError::Pointer(file.to_owned()));
+    }
     Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
 }
 
@@ -46,6 +54,25 @@ pub(crate) fn read_if_present(file: &Path) -> Result<Option<String>, ModelError>
     }
 }
 
+/// Python writes `Infinity` and `NaN` into JSON. They are read as text, which no number's key takes.
+fn from_python(text: &str) -> serde_json::Result<Map<String, Value>> {
+    let mut text = text.to_owned();
+    for _ in 0..MOST_NON_NUMBERS {
+        let error = match serde_json::from_str(&text) {
+            Err(error) => error,
+            values => return values,
+        };
+        let lines = text.split_inclusive('\n').take(error.line().saturating_sub(1));
+        let at = (lines.map(str::len).sum::<usize>() + error.column()).saturating_sub(1);
+        let (before, rest) = text.split_at_checked(at).unwrap_or_default();
+        let word = ["Infinity", "NaN"].into_iter().find(|word| rest.starts_with(word));
+        let place = before.strip_suffix('-').unwrap_or(before).len()..at + word.ok_or(error)?.len();
+        let quoted = format!("\"{}\"", &text[place.clone()]);
+        text.replace_range(place, &quoted);
+    }
+    serde_json::from_str(&text)
+}
+
 /// A JSON object whose errors name its file and the key.
 pub(crate) struct Settings {
     pub file: PathBuf,
@@ -54,7 +81,7 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub fn parse(text: &str, file: &Path) -> Result<Self, ModelError> {
-        let values = serde_json::from_str(text).map_err(|e| ModelError::damaged(file, e))?;
+        let values = from_python(text).map_err(|cause| ModelError::damaged(file, cause))?;
         Ok(Self { file: file.to_owned(), values })
     }
 

@@ -7,6 +7,8 @@ use crate::{
 
 /// The program, MLX, the tokenizer and a step's activations.
 const OVERHEAD: u64 = 150_000_000;
+/// The parts of a matrix that are in one format are padded to whole blocks of this many rows.
+const ROW_BLOCK: u64 = 32;
 /// Positions that a sliding layer keeps behind its window, so that short rollbacks are free.
 pub const RING_SLACK: usize = 256;
 /// What a ring may hold besides, since it drops and grows by whole pages.
@@ -48,11 +50,15 @@ impl Footprint {
         let one_copy = |matrix: &Matrix| -> u64 {
             let at_load = Quantization::at_load(matrix.bits_at_load(bits));
             let format = config.quantization.as_ref().unwrap_or(&at_load);
-            matrix
-                .parts
-                .iter()
-                .map(|(module, outputs)| format.bytes(module, *outputs, matrix.inputs))
-                .sum()
+            let parts = matrix.parts.iter().map(|(module, rows)| {
+                (format.row_bytes(module, matrix.inputs, config.float_bytes), *rows as u64)
+            });
+            let parts: Vec<_> = parts.collect();
+            let band = |alike: &[(u64, u64)]| {
+                alike[0].0
+                    * alike.iter().map(|part| part.1).sum::<u64>().next_multiple_of(ROW_BLOCK)
+            };
+            parts.chunk_by(|one, next| one.0 == next.0).map(band).sum()
         };
         let bytes: Vec<u64> = graph.matrices.iter().map(one_copy).collect();
         let held =

@@ -1,7 +1,4 @@
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::Path,
-};
+use std::{collections::BTreeSet, path::Path};
 
 use protocol::{Input, Message, Request, Role, Sampling, ToolChoice, Tools};
 use serde_json::Value;
@@ -9,13 +6,17 @@ use serde_json::Value;
 use crate::{
     CONFIG, ModelError, PromptError, ReplyStream, TOKENIZER,
     files::{GENERATION_CONFIG, SPECIAL_TOKENS, Settings, TOKENIZER_CONFIG},
-    fitting, grammar,
+    fitting,
+    generation::{end_ids, named_tokens, sampling},
+    grammar,
     reply::{Expected, Opening},
     template::{Rendered, Source, Template, concerns_tools},
     vocabulary::Vocabulary,
 };
 
 const FIRST_SAMPLE_BYTES: usize = 256 << 10;
+/// At a time, since the tokenizer takes up to a hundred times its text in memory.
+const COUNTED_BYTES: usize = 64 << 10;
 
 /// How a model reads and writes a chat: its tokenizer, template, end tokens and sampling.
 pub struct ChatFormat {
@@ -109,9 +110,15 @@ impl ChatFormat {
         self.vocabulary.token_bytes(count)
     }
 
-    /// The tokens that `text` takes in a message. Text that the tokenizer rejects counts one a byte.
-    pub fn count_tokens(&self, text: &str) -> usize {
-        self.vocabulary.encode_text(text).map_or(text.len(), |tokens| tokens.len())
+    /// About the tokens that `text` takes in a message. What the tokenizer rejects counts one a byte.
+    pub fn count_tokens(&self, mut text: &str) -> usize {
+        let mut count = 0;
+        while !text.is_empty() {
+            let piece;
+            (piece, text) = text.split_at(text.floor_char_boundary(COUNTED_BYTES));
+            count += self.vocabulary.encode_text(piece).map_or(piece.len(), |tokens| tokens.len());
+        }
+        count
     }
 
     /// The prompt for the next reply, or for the rest of a final assistant message.
@@ -202,15 +209,13 @@ impl ChatFormat {
         let budget = fitting::prompt_budget(context);
         let mut cuts = fitting::cuts(chat, budget);
         // The last turn may eat into the reply's room; earlier ones may not.
-        let mut longest = build(cuts.pop().unwrap_or(0))?;
-        for cut in cuts.into_iter().rev() {
-            match build(cut) {
-                Ok(prompt) if prompt.tokens.len() <= budget => longest = prompt,
-                Ok(_) | Err(PromptError::TooLong { .. }) => break,
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(longest)
+        let shortest = build(cuts.pop().unwrap_or(0))?;
+        let longest = fitting::earliest(&cuts, |cut| match build(cut) {
+            Ok(prompt) => Ok(Some(prompt).filter(|prompt| prompt.tokens.len() <= budget)),
+            Err(PromptError::TooLong { .. } | PromptError::TooMuchWork) => Ok(None),
+            Err(error) => Err(error),
+        });
+        Ok(longest?.unwrap_or(shortest))
     }
 
     /// Tokenizes ever longer beginnings of a long message, to stop at the first that is too much.
@@ -249,37 +254,4 @@ fn callable(tools: &Tools) -> Result<Tools, PromptError> {
         }
     }
     if callable.offered.is_empty() { Err(PromptError::NoSuchTool) } else { Ok(callable) }
-}
-
-/// `bos_token` and its like, each stored as a string or as an object with `content`.
-fn named_tokens(settings: &Settings) -> BTreeMap<String, String> {
-    let named = settings.values.iter().filter(|(name, _)| name.ends_with("_token"));
-    let spelling = |token: &Value| Some(token.get("content").unwrap_or(token).as_str()?.to_owned());
-    named.filter_map(|(name, token)| Some((name.clone(), spelling(token)?))).collect()
-}
-
-fn end_ids(settings: &Settings) -> Result<BTreeSet<u32>, ModelError> {
-    let key = "eos_token_id";
-    let ids: Vec<i64> = match settings.values.get(key) {
-        Some(Value::Array(_)) => settings.require(key)?,
-        _ => settings.get(key)?.into_iter().collect(),
-    };
-    // Some configs write -1 for none.
-    Ok(ids.into_iter().filter_map(|id| id.try_into().ok()).collect())
-}
-
-/// Values that no sampler could use are left unset.
-fn sampling(generation: &Settings) -> Result<Sampling, ModelError> {
-    let ranged = |key, least: f32, most: f32| {
-        Ok::<_, ModelError>(generation.get(key)?.filter(|value| (least..=most).contains(value)))
-    };
-    let greedy = generation.get("do_sample")? == Some(false);
-    Ok(Sampling {
-        temperature: if greedy { Some(0.0) } else { ranged("temperature", 0.0, f32::MAX)? },
-        top_k: generation.get::<i64>("top_k")?.map(|k| k.try_into().unwrap_or(0)),
-        top_p: ranged("top_p", f32::MIN_POSITIVE, 1.0)?,
-        min_p: ranged("min_p", 0.0, 1.0)?,
-        repetition_penalty: ranged("repetition_penalty", f32::MIN_POSITIVE, f32::MAX)?,
-        seed: None,
-    })
 }

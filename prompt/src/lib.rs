@@ -15,6 +15,7 @@ mod format;
 #[cfg(test)]
 #[path = "../tests/prompt/fuzz.rs"]
 mod fuzz;
+mod generation;
 mod grammar;
 mod markers;
 mod memory;

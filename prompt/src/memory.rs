@@ -2,6 +2,7 @@
 
 use bytesize::ByteSize;
 use protocol::{Failure, FailureKind};
+use rustix::process::{Resource, getrlimit};
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::{Footprint, ModelConfig};
@@ -17,19 +18,23 @@ pub fn size(bytes: u64) -> String {
     ByteSize(bytes).display().si().to_string()
 }
 
-/// Bytes that this process could still take without swapping or passing its container's limit.
+/// Bytes that this process could still take without swapping, or passing its container's limit or its
+/// own.
 pub fn available_memory() -> u64 {
     // Where the system will not say, no model is refused for its size.
     let Ok(mut system) = System::new() else { return u64::MAX };
     system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
-    let own_group = sysinfo::get_current_pid().ok().and_then(|pid| {
-        let nothing = ProcessRefreshKind::nothing().without_tasks();
-        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, nothing);
-        system.process(pid)?.cgroup_limits()
-    });
+    let free = system.available_memory();
+    let Ok(pid) = sysinfo::get_current_pid() else { return free };
+    let sizes = ProcessRefreshKind::nothing().without_tasks().with_memory();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, sizes);
+    let Some(process) = system.process(pid) else { return free };
     // A group's `free_memory` counts its page cache as used, though the kernel gives that back.
-    let in_group = own_group.map(|group| group.total_memory.saturating_sub(group.rss));
-    system.available_memory().min(in_group.unwrap_or(u64::MAX))
+    let in_group =
+        process.cgroup_limits().map(|group| group.total_memory.saturating_sub(group.rss));
+    let addresses = getrlimit(Resource::As).current;
+    let addresses = addresses.map(|limit| limit.saturating_sub(process.virtual_memory()));
+    in_group.into_iter().chain(addresses).fold(free, u64::min)
 }
 
 /// The context to run with. It is never more than the model's own, whatever was requested.

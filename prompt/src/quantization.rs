@@ -15,8 +15,8 @@ const MICROSCALED: [(&str, u8, usize); 3] = [("mxfp4", 4, 32), ("nvfp4", 4, 16),
 struct Scheme {
     bits: u8,
     group: usize,
-    /// A scale and a bias of two bytes if affine, and else a scale of one.
-    group_bytes: u64,
+    /// Whether a group has a scale of one byte, and not a scale and a bias in floats.
+    microscaled: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,15 +26,16 @@ pub struct Quantization {
     modules: BTreeMap<String, Option<Scheme>>,
     /// Modules that stay in floats with all that is under them. `*` stands for any one name.
     float_scopes: Vec<String>,
-    /// Whether a width that is no multiple of the group gets half the group, or stays in floats.
-    halves_group: bool,
+    /// Then scales are bfloat16, and a width that is no multiple of the group gets half the group.
+    /// In a quantized checkpoint it stays in floats.
+    is_at_load: bool,
 }
 
 impl Quantization {
     /// What a float checkpoint becomes when it is run at 4, 8 or 16 bits.
-    pub fn at_load(bits: u8) -> Self {
-        let default = (bits < 16).then_some(Scheme { bits, group: 64, group_bytes: 4 });
-        Self { default, modules: BTreeMap::new(), float_scopes: Vec::new(), halves_group: true }
+    pub(crate) fn at_load(bits: u8) -> Self {
+        let default = (bits < 16).then_some(Scheme { bits, group: 64, microscaled: false });
+        Self { default, modules: BTreeMap::new(), float_scopes: Vec::new(), is_at_load: true }
     }
 
     pub(crate) fn read(config: &Settings) -> Result<Option<Self>, ModelError> {
@@ -61,7 +62,7 @@ impl Quantization {
             }
         }
         let float_scopes = section.get("modules_to_not_convert")?.unwrap_or_default();
-        Ok(Some(Self { default: Some(default), modules, float_scopes, halves_group: false }))
+        Ok(Some(Self { default: Some(default), modules, float_scopes, is_at_load: false }))
     }
 
     /// The bits of the modules that have no setting of their own.
@@ -69,19 +70,25 @@ impl Quantization {
         self.default.map_or(16, |scheme| scheme.bits)
     }
 
-    /// What a module such as `model.layers.0.mlp.up_proj` takes once packed for the CPU, where codes
-    /// have 4 or 8 bits.
-    pub fn bytes(&self, module_path: &str, outputs: usize, inputs: usize) -> u64 {
-        let weights = outputs as u64 * inputs as u64;
-        let Some(Scheme { bits, group, group_bytes }) = self.scheme(unprefixed(module_path)) else {
-            return weights * 2;
+    /// What a row of a module such as `model.layers.0.mlp.up_proj` takes once packed for the CPU,
+    /// where codes have 4 or 8 bits.
+    pub(crate) fn row_bytes(&self, module_path: &str, inputs: usize, float_bytes: u64) -> u64 {
+        let floats = inputs as u64 * float_bytes;
+        let Some(Scheme { bits, group, microscaled }) = self.scheme(unprefixed(module_path)) else {
+            return floats;
         };
-        let group = match inputs.is_multiple_of(group) {
-            true => group,
-            false if self.halves_group => group / 2,
-            false => return weights * 2,
+        let groups = match inputs.is_multiple_of(group) {
+            true => inputs / group,
+            false if self.is_at_load => inputs / (group / 2),
+            false => return floats,
+        } as u64;
+        let scales = match (microscaled, self.is_at_load) {
+            // After a float for the whole row.
+            (true, _) => groups.next_multiple_of(4) + 4,
+            (false, true) => groups * 4,
+            (false, false) => groups * 2 * float_bytes,
         };
-        weights / 2 * u64::from(bits.div_ceil(4)) + weights / group as u64 * group_bytes
+        inputs as u64 / 2 * u64::from(bits.div_ceil(4)) + scales
     }
 
     fn scheme(&self, path: &str) -> Option<Scheme> {
@@ -110,13 +117,13 @@ impl Scheme {
         let group = section.get("group_size")?.unwrap_or(usual_group);
         let refused = match microscaled {
             Some(_) if (bits, group) == (usual_bits, usual_group) => {
-                return Ok(Self { bits, group, group_bytes: 1 });
+                return Ok(Self { bits, group, microscaled: true });
             }
             Some(_) => format!("{bits}-bit `{mode}` quantization in groups of {group}"),
             None if mode != "affine" => format!("`{mode}` quantization"),
             None if !AFFINE_BITS.contains(&bits) => format!("{bits}-bit quantization"),
             None if !AFFINE_GROUPS.contains(&group) => format!("quantization in groups of {group}"),
-            None => return Ok(Self { bits, group, group_bytes: 4 }),
+            None => return Ok(Self { bits, group, microscaled: false }),
         };
         Err(section.unsupported(refused))
     }

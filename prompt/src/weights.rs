@@ -8,15 +8,28 @@ use std::{
 
 use serde::Deserialize;
 
-use crate::{ModelError, WEIGHT_INDEX, files::read_if_present};
+use crate::{
+    ModelError, WEIGHT_INDEX,
+    files::{LFS_POINTER, read_if_present},
+};
 
 const SINGLE_FILE: &str = "model.safetensors";
+const LARGEST_POINTER: u64 = 1024;
 
 /// The safetensors files to load, in order.
 pub fn weight_files(folder: &Path) -> Result<Vec<PathBuf>, ModelError> {
     let index = read_if_present(&folder.join(WEIGHT_INDEX))?;
     let names = choose_weights(folder, &file_names(folder)?, index.as_deref())?;
-    Ok(names.iter().map(|name| folder.join(name)).collect())
+    let checked = |file: PathBuf| match is_pointer(&file) {
+        true => Err(ModelError::Pointer(file)),
+        false => Ok(file),
+    };
+    names.iter().map(|name| checked(folder.join(name))).collect()
+}
+
+fn is_pointer(file: &Path) -> bool {
+    file.metadata().is_ok_and(|about| about.len() <= LARGEST_POINTER)
+        && fs::read(file).is_ok_and(|bytes| bytes.starts_with(LFS_POINTER.as_bytes()))
 }
 
 /// Picks the weights among `names`, the files of `folder`, which need not be on this disk.
@@ -36,8 +49,12 @@ pub fn choose_weights(
     let numbered: BTreeSet<_> = present.iter().filter_map(|name| shard_count(name)).collect();
     let shards =
         |count| (1..=count).map(move |n| format!("model-{n:05}-of-{count:05}.safetensors"));
-    let mut sets: Vec<Vec<String>> = index.and_then(indexed_files).into_iter().collect();
-    sets.extend(numbered.into_iter().map(|count| shards(count).collect()));
+    let mut sets: Vec<Vec<String>> = numbered.into_iter().map(|n| shards(n).collect()).collect();
+    // An index can have megabytes, and has nothing to add where there is one full set and no more.
+    let all = present.iter().filter(|name| name.ends_with(".safetensors"));
+    if !sets.first().is_some_and(|set| set.iter().eq(all)) {
+        sets.splice(..0, index.and_then(indexed_files));
+    }
 
     if let Some(whole) = sets.iter().find(|set| set.iter().all(|name| is_present(&name))) {
         return Ok(whole.clone());
@@ -69,7 +86,7 @@ fn shard_count(name: &str) -> Option<u16> {
 
 /// The weight format that we cannot read, if one of `names` is in such a format.
 pub(crate) fn foreign_format(names: &[impl AsRef<str>]) -> Option<&'static str> {
-    names.iter().find_map(|name| match name.as_ref().rsplit_once('.')? {
+    names.iter().find_map(|name| match name.as_ref().to_lowercase().rsplit_once('.')? {
         (_, "gguf") => Some("the GGUF format"),
         (_, "onnx") => Some("the ONNX format"),
         (_, "pth") => Some("PyTorch's pickle format"),

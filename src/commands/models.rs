@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use hub::{Listed, Outlook, Source, size};
 use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
 
 use crate::{app::App, output};
 
@@ -76,6 +77,7 @@ impl Row {
                 (Some(refusal.bits), None, "too large", detail)
             }
             Outlook::Incomplete => (None, None, "incomplete", "pull it to resume".into()),
+            Outlook::Unusable(_) if model.is_speech() => (None, None, "speech", String::new()),
             Outlook::Unusable(reason) => (None, None, UNUSABLE, reason),
         };
         let source = match model.source {
@@ -110,10 +112,11 @@ impl Row {
 fn table(rows: &[Row]) -> String {
     let heading = ["NAME", "SIZE", "BITS", "CONTEXT", "WHERE", "STATUS"].map(str::to_owned);
     let lines: Vec<_> = [heading].into_iter().chain(rows.iter().map(Row::cells)).collect();
-    let widths = lines.iter().map(|[name, ..]| name.chars().count());
+    let widths = lines.iter().map(|[name, ..]| name.width());
     let width = widths.filter(|&width| width <= WIDEST_NAME).max().unwrap_or(0);
     let line = |[name, size, bits, context, source, status]: &[String; 6]| {
-        format!("{name:<width$}  {size:>8}  {bits:>4}  {context:>7}  {source:<9}  {status}\n")
+        let gap = " ".repeat(width.saturating_sub(name.width()));
+        format!("{name}{gap}  {size:>8}  {bits:>4}  {context:>7}  {source:<9}  {status}\n")
     };
     lines.iter().map(line).collect()
 }

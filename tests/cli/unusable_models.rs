@@ -62,6 +62,18 @@ fn too_little_memory() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_limit_on_the_address_space() {
+    let home = Home::new();
+    let config = r#"{"model_type": "llama", "hidden_size": 4096, "intermediate_size": 16384,
+                     "num_hidden_layers": 16, "num_attention_heads": 32, "vocab_size": 64}"#;
+    fs::write(model_without(&home, "config.json"), config).unwrap();
+    let script = r#"ulimit -v 4000000; "$0" run Hi -m ./model"#;
+    let (sent, succeeded) = crate::on_terminal(&home, script, "");
+    assert!(!succeeded && sent.contains("needs 4.9 GB of memory"), "{sent}");
+}
+
+#[test]
 fn no_network() {
     let home = Home::new();
     let mut command = home.command();

@@ -5,3 +5,6 @@
 mod architectures;
 mod case;
 mod formats;
+#[path = "../../../prompt/tests/prompt/fuzz.rs"]
+#[allow(dead_code, reason = "shared with tests of text")]
+mod fuzz;

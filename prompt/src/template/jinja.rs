@@ -53,11 +53,9 @@ impl Jinja {
             ..Value::from_pairs(variables.switch.clone())
         };
         let rendered = self.0.get_template(NAME).and_then(|chat| chat.render(variables));
-        rendered.map_err(|error| {
-            PromptError::Template(match error.kind() {
-                ErrorKind::OutOfFuel => "it took too much time or memory".to_owned(),
-                _ => error.to_string(),
-            })
+        rendered.map_err(|error| match error.kind() {
+            ErrorKind::OutOfFuel => PromptError::TooMuchWork,
+            _ => PromptError::Template(error.to_string()),
         })
     }
 }

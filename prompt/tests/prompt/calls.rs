@@ -175,7 +175,7 @@ fn a_damaged_reply_never_panics_or_shows_a_special_token() {
     for (family, reply, _) in REPLIES {
         let format = family.format();
         let prompt = format.prompt_for(&with_tools(&[user("x")]), 999).unwrap();
-        for _ in 0..100 {
+        for _ in 0..crate::fuzz::cases(100) {
             let mut tokens = family.tokens(reply);
             let [from, to] = [(); 2].map(|()| random.usize(..tokens.len()));
             tokens[to] = tokens[from];

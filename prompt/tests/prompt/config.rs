@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use prompt::{ModelConfig, ModelError, model::Layer};
+use prompt::{ChatFormat, ModelConfig, ModelError, model::Layer, weight_files};
 use serde_json::{Value, json};
 
 use crate::folders::{SMOL_FOLDER, folder};
@@ -70,6 +70,18 @@ fn a_folder_that_is_no_model_says_why() {
     assert!(
         message(folder(&[("config.json", "{\"mod")]).path()).contains("config.json is damaged")
     );
+}
+
+#[test]
+fn a_file_in_another_encoding_or_left_in_git_lfs_is_named_as_such() {
+    let pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n";
+    let cloned = folder(&[("tokenizer.json", pointer), ("model.safetensors", pointer)]);
+    for error in [weight_files(cloned.path()).err(), ChatFormat::open(cloned.path()).err()] {
+        assert!(error.unwrap().advice().contains("git lfs pull"));
+    }
+    std::fs::write(cloned.path().join("config.json"), b"\xff\xfe{\0}\0").unwrap();
+    let message = ModelConfig::read(cloned.path()).unwrap_err().to_string();
+    assert!(message.ends_with("config.json is damaged: it is not UTF-8 text"), "{message}");
 }
 
 #[test]

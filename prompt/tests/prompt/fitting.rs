@@ -1,7 +1,7 @@
 use prompt::PromptError;
 use protocol::{Message, Role};
 
-use crate::folders::{SMOL, assistant, system, user};
+use crate::folders::{SMOL, assistant, system, user, with_template};
 
 fn words(random: &mut fastrand::Rng, kinds: &[&str], most: usize) -> String {
     (0..random.usize(1..most)).map(|_| kinds[random.usize(..kinds.len())]).collect()
@@ -68,4 +68,20 @@ fn a_huge_message_is_refused_on_a_sample_and_later_left_behind() {
     assert!(tokens.abs_diff(1_000_000) < 1000);
     chat.extend([assistant("No."), user("Hello")]);
     assert_eq!(SMOL.prompt(&chat, None, 8192).unwrap().dropped_messages, 2);
+}
+
+#[test]
+fn old_turns_also_leave_a_chat_that_is_too_much_for_its_template() {
+    // Its work grows with the square of the messages.
+    let format = with_template(
+        "{% for m in messages %}{% set work = 'x' * 1000 * loop.length %}{{ m.content }}{% endfor %}",
+    );
+    let chat: Vec<_> = (0..550).flat_map(|_| [assistant("a"), user("a")]).collect();
+    assert_eq!(format.prompt(&chat, None, 100_000).unwrap().dropped_messages, 513);
+}
+
+#[test]
+fn a_long_text_is_counted_to_within_a_token_a_piece() {
+    assert!(SMOL.count_tokens(&" word".repeat(30_000)).abs_diff(30_000) <= 4);
+    assert_eq!(SMOL.count_tokens(&"é".repeat(40_000)), 40_000 * SMOL.count_tokens("é"));
 }

@@ -1,47 +1,53 @@
-use prompt::{ModelError, Quantization};
+use prompt::Footprint;
 use serde_json::{Value, json};
 
 use crate::config::llama;
 
-const UP: &str = "model.layers.3.mlp.up_proj";
-
-fn read(key: &str, section: Value) -> Result<Quantization, ModelError> {
-    Ok(llama(json!({key: section}))?.quantization.unwrap())
-}
-
-fn bits_a_weight(quantization: &Quantization, module: &str, inputs: usize) -> f64 {
-    (quantization.bytes(module, 16, inputs) * 8) as f64 / (16 * inputs) as f64
+/// Of the embedding, once packed.
+fn bits_a_weight(mut changes: Value, inputs: u64, bits: u8) -> f64 {
+    changes["hidden_size"] = inputs.into();
+    changes["head_dim"] = 64.into();
+    let mut weights = |rows: u64| {
+        changes["vocab_size"] = rows.into();
+        Footprint::of(&llama(changes.clone()).unwrap(), bits).weights
+    };
+    ((weights(64) - weights(32)) * 8) as f64 / (32 * inputs) as f64
 }
 
 #[test]
 fn each_module_has_its_own_size() {
-    let section = json!({
-        "bits": 4, "group_size": 32, "mode": "mxfp4", "lm_head": false, UP: true,
-        "language_model.model.embed_tokens": {"bits": 6, "group_size": 64},
-        "a": {"bits": 2, "group_size": 128}, "b": {"mode": "nvfp4"}, "c": {"mode": "mxfp8"},
-    });
-    let stored = read("quantization", section).unwrap();
-    let sizes = [UP, "lm_head", "model.embed_tokens", "a", "b", "c"];
-    assert_eq!(
-        sizes.map(|path| bits_a_weight(&stored, path, 128)),
-        [4.25, 16., 8.5, 4.25, 4.5, 8.25]
-    );
-    assert_eq!(bits_a_weight(&stored, "a", 96), 16.0);
-    assert_eq!(bits_a_weight(&Quantization::at_load(4), UP, 96), 5.0);
-    assert_eq!(bits_a_weight(&Quantization::at_load(16), UP, 96), 16.0);
+    for (own, inputs, want) in [
+        (json!(true), 128, 4.5),
+        (json!(false), 128, 16.0),
+        (json!({"bits": 6, "group_size": 64}), 128, 8.5),
+        (json!({"bits": 2, "group_size": 128}), 128, 4.25),
+        (json!({"bits": 2, "group_size": 128}), 96, 16.0),
+        (json!({"mode": "nvfp4"}), 128, 4.75),
+        (json!({"mode": "mxfp8"}), 128, 8.5),
+    ] {
+        let section = json!({"bits": 4, "mode": "mxfp4", "language_model.model.embed_tokens": own});
+        assert_eq!(bits_a_weight(json!({"quantization": section}), inputs, 4), want, "{own}");
+    }
+    assert_eq!([4, 16].map(|bits| bits_a_weight(json!({}), 96, bits)), [5.0, 16.0]);
 }
 
 #[test]
-fn the_makers_of_gpt_oss_quantize_only_the_experts() {
-    let section = json!({
-        "quant_method": "mxfp4",
-        "modules_to_not_convert": ["model.layers.*.self_attn", "model.layers.*.mlp.router", "lm_head"],
-    });
-    let stored = read("quantization_config", section).unwrap();
-    let paths =
-        ["model.layers.11.self_attn.q_proj", "lm_head", "model.layers.0.mlp.experts.down_proj"];
-    assert_eq!(paths.map(|path| bits_a_weight(&stored, path, 2880)), [16.0, 16.0, 4.25]);
-    assert_eq!(stored.bits(), 4);
+fn float32_doubles_the_weights_and_scales_that_stay_as_stored() {
+    for key in ["dtype", "torch_dtype"] {
+        let sizes = [8, 16].map(|bits| bits_a_weight(json!({key: "float32"}), 128, bits));
+        assert_eq!(sizes, [8.5, 32.0]);
+        let quantized = json!({key: "float32", "quantization": {"bits": 4}});
+        assert_eq!(bits_a_weight(quantized, 128, 4), 5.0);
+    }
+}
+
+#[test]
+fn the_makers_of_gpt_oss_name_what_they_do_not_quantize() {
+    for (scope, want) in [("model.*", 16.0), ("model.embed_tokens", 16.0), ("model.layers.*", 4.5)]
+    {
+        let section = json!({"quant_method": "mxfp4", "modules_to_not_convert": [scope]});
+        assert_eq!(bits_a_weight(json!({"quantization_config": section}), 128, 4), want, "{scope}");
+    }
 }
 
 #[test]
@@ -55,7 +61,7 @@ fn other_formats_are_refused_by_name() {
         (json!({"quant_method": "gptq", "bits": 4}), "gptq"),
         (json!({"load_in_4bit": true}), "bits"),
     ] {
-        let message = read("quantization_config", section).unwrap_err().to_string();
+        let message = llama(json!({"quantization_config": section})).unwrap_err().to_string();
         assert!(message.contains(name) && message.contains("config.json"), "{name}: {message}");
     }
 }
