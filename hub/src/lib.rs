@@ -10,7 +10,6 @@ mod client;
 mod download;
 mod draft;
 mod error;
-mod fetch;
 mod hash;
 mod listing;
 mod nearest;
@@ -19,12 +18,12 @@ mod repo;
 mod resolve;
 mod settings;
 mod suggestions;
+mod transfer;
 
 use std::path::PathBuf;
 
 pub use cache::Removal;
 pub use client::system_trust;
-pub use download::check_disk_space;
 pub use error::HubError;
 pub use listing::{Listed, Outlook, Source};
 pub use progress::{Cancel, Progress, Stage};
@@ -32,6 +31,7 @@ pub use prompt::{available_memory, size};
 pub use repo::RepoId;
 pub use resolve::Located;
 pub use settings::Hub;
+pub use transfer::check_disk_space;
 
 /// A model's folder, downloaded first if it is not on disk.
 pub fn fetch(name: &str) -> Result<PathBuf, HubError> {

@@ -67,7 +67,7 @@ impl FromStr for RepoId {
         let address = address.split(['?', '#']).next().unwrap_or_default();
         let parts: Vec<_> = address.trim_end_matches('/').split('/').collect();
         let repo = match parts[..] {
-            [host, ref path @ ..] if HUB_HOSTS.contains(&host) => match *path {
+            [host, ref path @ ..] if HUB_HOSTS.contains(&&*host.to_lowercase()) => match *path {
                 ["datasets" | "spaces", ..] => None,
                 [owner, name, "tree" | "blob" | "resolve", revision, ..] => {
                     Self::new(owner, name, revision)

@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use crate::{Hub, HubError, RepoId, cache::is_whole, settings::absolute};
+use crate::{Cancel, Hub, HubError, Progress, RepoId, cache::is_whole, settings::absolute};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Located {
@@ -22,6 +22,20 @@ impl Hub {
         self.locate(name, |folder| files.iter().all(|file| folder.join(file).is_file()))
     }
 
+    /// The folder with a model's `files`. There is progress only if they have to be downloaded.
+    pub fn fetch_files(
+        &self,
+        name: &str,
+        files: &[&str],
+        cancel: &Cancel,
+        progress: impl FnMut(&Progress),
+    ) -> Result<PathBuf, HubError> {
+        match self.resolve_files(name, files)? {
+            Located::OnDisk { folder, .. } => Ok(folder),
+            Located::Remote(repo) => self.download_files(&repo, files, cancel, progress),
+        }
+    }
+
     fn locate(&self, name: &str, is_whole: impl Fn(&Path) -> bool) -> Result<Located, HubError> {
         let name = name.trim();
         let path = absolute(&self.home, Path::new(name));
@@ -38,7 +52,9 @@ impl Hub {
         {
             return Ok(Located::OnDisk { name: cached.repo.to_string(), folder });
         }
-        if let Some(found) = self.outside_cache().into_iter().find(|found| found.name == name) {
+        let mut others = self.outside_cache();
+        others.retain(|found| found.name.to_lowercase() == name.to_lowercase());
+        if let Some(found) = others.into_iter().min_by_key(|found| found.name != name) {
             return Ok(Located::OnDisk { name: found.name, folder: found.folder });
         }
         match repo {

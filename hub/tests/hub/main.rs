@@ -2,6 +2,8 @@
 
 mod downloads;
 mod drafts;
+#[path = "../../../prompt/tests/prompt/fuzz.rs"]
+mod fuzz;
 mod mock;
 mod on_disk;
 

@@ -4,6 +4,7 @@ use hub::{HubError, Located, Outlook, RepoId, Source};
 
 use crate::{
     User,
+    fuzz::{cases, pick, soup},
     mock::{MODEL, WEIGHT_BYTES, WEIGHTS, model_files},
     write,
 };
@@ -20,6 +21,7 @@ fn ids_and_addresses_are_understood() {
         (" acme/Chat-1.7B\n", "acme/Chat-1.7B"),
         ("acme/chat@v2", "acme/chat@v2"),
         ("hf.co/acme/chat/", "acme/chat"),
+        ("HTTPS://HuggingFace.co/acme/chat", "acme/chat"),
         ("https://huggingface.co/acme/chat?library=mlx#use", "acme/chat"),
         ("https://huggingface.co/acme/chat/blob/main/config.json", "acme/chat"),
         ("https://huggingface.co/acme/chat/tree/v2", "acme/chat@v2"),
@@ -43,12 +45,62 @@ fn ids_and_addresses_are_understood() {
 }
 
 #[test]
+fn whatever_is_taken_for_an_id_is_plain_and_reads_back_the_same() {
+    let starts = ["", "a/", "hf.co/", "https://huggingface.co/a/"];
+    let kinds =
+        ["a", "B", "1", "/", "/", "..", ".", "-", "@", "/tree/", "?", "%2e", "\\", "é", " "];
+    let (mut random, mut accepted) = (fastrand::Rng::with_seed(1), 0);
+    for _ in 0..cases(5000) {
+        let typed = format!("{}{}", pick(&mut random, &starts), soup(&mut random, &kinds, 6));
+        let Ok(repo) = typed.parse::<RepoId>() else { continue };
+        let shown = repo.to_string();
+        let is_plain = |part: &str| {
+            !part.is_empty()
+                && !part.starts_with('.')
+                && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        };
+        assert!(
+            shown.matches('/').count() == 1 && shown.split(['/', '@']).all(is_plain),
+            "{typed}"
+        );
+        assert_eq!(shown.parse::<RepoId>().unwrap(), repo);
+        accepted += 1;
+    }
+    assert!(accepted > cases(100));
+}
+
+#[test]
+fn a_listed_name_is_found_in_any_case_and_in_its_own_first() {
+    let user = User::new();
+    copy_model(&user.path(".lmstudio/models/acme/Café Chat"));
+    copy_model(&user.path("mine/acme/café chat"));
+    let hub = user.hub(&[]).with_folders(["~/mine"]);
+    for (typed, want) in
+        [("ACME/CAFÉ CHAT", "acme/Café Chat"), ("acme/café chat", "acme/café chat")]
+    {
+        assert!(matches!(hub.resolve(typed), Ok(Located::OnDisk { name, .. }) if name == want));
+    }
+}
+
+#[test]
+fn speech_models_are_told_from_chat_models_that_cannot_run() {
+    let user = User::new();
+    let whisper = user.pull().unwrap().join("config.json");
+    fs::write(whisper, r#"{"model_type": "whisper"}"#).unwrap();
+    let kokoro = format!(".cache/huggingface/hub/models--a--b/snapshots/{}", "a".repeat(40));
+    write(&user.path(&kokoro).join("voices/af_heart.bin"), "");
+    write(&user.path(".lmstudio/models/acme/b/config.json"), r#"{"model_type": "bert"}"#);
+    let kinds: Vec<_> = user.hub(&[]).list().iter().map(hub::Listed::is_speech).collect();
+    assert_eq!(kinds, [true, true, false]);
+}
+
+#[test]
 fn paths_resolve_to_an_absolute_name() {
     let user = User::new();
-    let (hub, folder) = (user.hub(&[]), user.path("my models/chat"));
+    let (hub, folder) = (user.hub(&[]), user.path("my modèls/chat"));
     copy_model(&folder);
     let name = folder.display().to_string();
-    for typed in ["~/my models/chat/", &name] {
+    for typed in ["~/my modèls/chat/", &name] {
         let want = Located::OnDisk { name: name.clone(), folder: folder.clone() };
         assert_eq!(hub.resolve(typed).unwrap(), want);
     }
