@@ -19,8 +19,8 @@ pub fn piped_bytes(limit: u64) -> Result<Vec<u8>> {
 
 /// With line feeds, and without a byte-order mark.
 pub fn piped_text() -> Result<String> {
-    let piped =
-        String::from_utf8(piped_bytes(MAX_TEXT_BYTES)?).context("stdin is not UTF-8 text")?;
+    let piped = String::from_utf8(piped_bytes(MAX_TEXT_BYTES)?)
+        .context("stdin is not UTF-8 text (`iconv` converts UTF-16 and other encodings)")?;
     ensure!(!piped.contains('\0'), "stdin holds NUL bytes, so it is binary or UTF-16");
     Ok(tui::file_text(&piped).into_owned())
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use hub::Located;
 use prompt::{ChatFormat, ModelConfig};
 use protocol::{
-    Command, Event, Failure, FinishReason, Handle, Message, Part, Request, Role, Stats,
+    Command, Event, Failure, FinishReason, Handle, Input, Message, Part, Request, Role, Stats,
 };
 use serde::Serialize;
 
@@ -17,6 +17,8 @@ use crate::{
     options::{EngineOptions, ReplyOptions},
     output,
 };
+
+const MOST_USUAL_BYTES_A_TOKEN: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -66,6 +68,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             outcome.remote = Some(host.into());
         }
         let request = app.config.request(model.clone(), vec![question]);
+        refuse_if_too_long(&request)?;
         let request = Request { fault, draft: app.draft(&model)?, ..request };
         app.with_engine(&model, async |engine| {
             answer(&app, engine, request, &mut outcome, !args.json).await
@@ -99,6 +102,23 @@ fn question(words: &[String]) -> Result<Message> {
         return Err(usage("there is nothing to answer: give a prompt, or pipe text to stdin"));
     }
     Ok(Message::new(Role::User, parts.join("\n\n")))
+}
+
+/// Spares the wait for a model's load, where a text is so long that it is unlikely to fit.
+fn refuse_if_too_long(request: &Request) -> Result<(), Failure> {
+    let (model, Input::Chat { messages, .. }) = (&request.model, &request.input) else {
+        return Ok(());
+    };
+    if model.remote.is_some() {
+        return Ok(());
+    }
+    let config = ModelConfig::read(&model.folder)?;
+    let context = prompt::fit(&config, config.run_bits(model.bits)?, model.context, u64::MAX)?;
+    let bytes: usize = messages.iter().map(|message| message.content.len()).sum();
+    if bytes / MOST_USUAL_BYTES_A_TOKEN > context {
+        ChatFormat::open(&model.folder)?.prompt_for(request, context)?;
+    }
+    Ok(())
 }
 
 fn print_prompt(app: &App, question: Message) -> Result<()> {

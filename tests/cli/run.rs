@@ -131,6 +131,8 @@ fn input_that_cannot_be_used_is_refused_with_the_cause() {
     piped(b"h\0i\0").says(1, &["NUL bytes"]);
     piped(&vec![b'a'; 17_000_000]).says(1, &["more than 16.0 MB"]);
     piped("word ".repeat(100).as_bytes()).says(1, &["131 tokens", "holds 64", "Shorten"]);
+    // None of these has had to wait for the model.
+    assert_eq!(home.paths().last_model(), None);
 }
 
 /// Starts a reply of near-random tokens, which goes on for thousands, and lets `stop` end it.
