@@ -1,7 +1,9 @@
 //! Times the chat app through a pseudo-terminal of 160x50.
 //!
-//! `cargo bench --bench terminal [-- launch|long-chat|long-reply|paste|search|decode|read-ahead|reopen]`
+//! `cargo bench --bench terminal [-- launch|long-chat|long-reply|paste|search|growth|decode|read-ahead|reopen]`
 
+#[path = "bench/growth.rs"]
+mod growth;
 #[allow(dead_code)] // shared with the tests
 mod pty;
 #[path = "../support/mod.rs"]
@@ -402,6 +404,7 @@ fn main() -> Result<()> {
         ("long-reply", long_reply),
         ("paste", paste),
         ("search", search),
+        ("growth", growth::growth),
         ("decode", decode),
         ("read-ahead", read_ahead),
         ("reopen", reopen),

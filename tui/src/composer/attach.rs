@@ -75,7 +75,8 @@ pub fn path(name: &str) -> PathBuf {
 
 /// A file's name as macOS compares it: in any case, and however its accents are encoded.
 pub fn folded(name: &str) -> String {
-    name.to_lowercase().nfc().collect()
+    // A folder may hold tens of thousands of names, and normalizing is slow.
+    if name.is_ascii() { name.to_ascii_lowercase() } else { name.to_lowercase().nfc().collect() }
 }
 
 /// `path` if it exists, or else the only one that [`folded`] makes the same.
