@@ -96,6 +96,9 @@ impl<'a> Writer<'a> {
             Event::InlineHtml(html) if matches!(&*html, "<br>" | "<br/>" | "<br />") => {
                 self.write("\n", Style::new());
             }
+            Event::Text(text) if self.code.is_none() && self.follows_own_backslash(at) => {
+                self.write(&format!("\\{text}"), Style::new());
+            }
             Event::Text(text) | Event::Html(text) | Event::InlineHtml(text) => match &mut self.code
             {
                 Some(block) => block.code.push_str(&text),
@@ -232,6 +235,15 @@ impl<'a> Writer<'a> {
     fn is_formula(&self, at: usize) -> bool {
         let (before, rest) = self.source.split_at(at);
         before.ends_with(|c: char| c.is_ascii_alphanumeric()) && rest.starts_with('*')
+    }
+
+    /// A backslash before what needs no escaping belongs to a path, a pattern or LaTeX.
+    fn follows_own_backslash(&self, at: usize) -> bool {
+        let (before, rest) = self.source.split_at(at);
+        before.strip_suffix('\\').is_some_and(|before| {
+            rest.starts_with(['\\', '{', '}', ',', ';'])
+                || rest.starts_with('.') && !before.ends_with(|c: char| c.is_ascii_digit())
+        })
     }
 
     fn follows_blank_line(&self, at: usize) -> bool {

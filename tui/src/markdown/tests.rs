@@ -227,3 +227,11 @@ fn the_marks_in_formulas_and_python_names_are_no_emphasis() {
 fn a_wrapped_line_of_code_is_marked() {
     assert_eq!(shown("```\nf(one, two)\ng()", 10)[1..], ["│ f(one,", "↳ two)", "│ g()"]);
 }
+
+#[test]
+fn a_backslash_goes_only_where_it_escapes_markup() {
+    for text in [r"C:\Users\.config", r"\\host\share", r"\{ a \, b \} \\\\ c"] {
+        assert_eq!(shown(text, 40), [text]);
+    }
+    assert_eq!(shown(r"1\. \*a\* b\_c", 40), ["1. *a* b_c"]);
+}
