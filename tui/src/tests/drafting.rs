@@ -98,6 +98,8 @@ fn what_is_far_too_large_is_refused_before_it_is_saved() {
     rig.press("f1").paste(&text).see("too much for this field").press("esc");
     rig.paste(&text).press("enter").see("the context holds 2,048 tokens").assert_nothing_asked();
     assert!(rig.app.chat.is_empty() && rig.draft() == text);
+    rig.press("f2 enter").write("9000").press("enter").see("Saved; context");
+    assert!(!rig.shows("the context holds"));
 }
 
 #[test]

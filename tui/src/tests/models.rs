@@ -133,3 +133,11 @@ fn the_status_line_shows_no_speed_of_another_model() {
     rig.loaded(other);
     assert!(rig.shows("341/2,048 ─"));
 }
+
+#[test]
+fn speech_models_are_not_offered_for_chat() {
+    let mut rig = Rig::new();
+    rig.home.write("models/acme/ears/config.json", r#"{"model_type":"whisper"}"#);
+    rig.home.write("models/acme/odd/config.json", r#"{"model_type":"odd"}"#);
+    assert!(!rig.press("ctrl-o").write("acme").see("acme/odd").shows("acme/ears"));
+}

@@ -78,8 +78,11 @@ impl ModelList {
             let (mut models, suggested) = (hub.list(), hub.suggested());
             models.retain(|model| suggested.iter().all(|other| other.name != model.name));
             let speech = [config.whisper_model(), config.kokoro_model()];
-            models
-                .retain(|model| !speech.iter().any(|name| name.eq_ignore_ascii_case(&model.name)));
+            // One that is half downloaded may not show what it is.
+            models.retain(|model| {
+                !model.is_speech()
+                    && !speech.iter().any(|name| name.eq_ignore_ascii_case(&model.name))
+            });
             let judge = |model: Listed| {
                 let spec = config.model_spec(&model.name, "".as_ref());
                 let outlook = model.outlook(spec.bits, spec.context, memory);

@@ -48,6 +48,10 @@ fn save(app: &mut App, setting: &'static Setting, scope: Scope, value: Option<St
         None => config.unset(setting, &scope),
     };
     app.change_config(write, move |app, saved: Result<(), SaveError>| {
+        if saved.is_ok() {
+            let is_remedy = |key: &str| Setting::find(key) == Ok(setting);
+            app.notices.retain(|notice| !notice.setting.as_deref().is_some_and(is_remedy));
+        }
         let row = Row::new(app, setting);
         let (name, applies, hidden) =
             (setting.name(), row.applies(), shared && row.source == Source::ModelSection);
