@@ -22,9 +22,9 @@ pub enum Command {
     /// Serve the OpenAI API to other programs
     Serve(Box<serve::Args>),
     /// Turn a recording into text
-    Transcribe(speech::TranscribeArgs),
+    Transcribe(speech::transcribe::Args),
     /// Read text aloud, or into a WAV file
-    Speak(speech::SpeakArgs),
+    Speak(speech::speak::Args),
     /// List the models on disk
     Models(models::Args),
     /// Download a model into the Hugging Face cache
@@ -56,8 +56,8 @@ impl Command {
         match self {
             Self::Run(args) => run::run(*args),
             Self::Serve(args) => serve::run(*args),
-            Self::Transcribe(args) => speech::transcribe(args),
-            Self::Speak(args) => speech::speak(args),
+            Self::Transcribe(args) => speech::transcribe::run(args),
+            Self::Speak(args) => speech::speak::run(args),
             Self::Models(args) => models::run(args),
             Self::Pull(args) => pull::run(args),
             Self::Rm(args) => rm::run(args),
