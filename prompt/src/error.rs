@@ -92,7 +92,7 @@ pub enum PromptError {
     #[error("there is no message to answer")]
     Empty,
     #[error(
-        "the message needs {}{tokens} tokens and room for a reply, but the context holds {context}",
+        "the prompt needs {}{tokens} tokens and room for a reply, but the context holds {context}",
         if *estimated { "about " } else { "" }
     )]
     TooLong { tokens: usize, estimated: bool, context: usize },
@@ -121,7 +121,7 @@ impl From<PromptError> for Failure {
             PromptError::Empty => failure(FailureKind::BadInput, "Write a message first."),
             PromptError::TooLong { .. } => failure(
                 FailureKind::TooLong,
-                "Shorten the message or the system prompt, or use a larger context.",
+                "Shorten it, or use a larger context. The system prompt, files and tools count too.",
             )
             .concerning("context"),
             PromptError::NoTools => failure(
