@@ -16,7 +16,7 @@ use crate::{input, options::HostOptions, output};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// WAV, MP3, FLAC, Ogg Vorbis or M4A; - reads stdin
+    /// WAV, AIFF, MP3, FLAC, Ogg Vorbis or M4A; - reads stdin
     file: PathBuf,
     /// Such as en or German [default: auto]
     #[arg(long)]
