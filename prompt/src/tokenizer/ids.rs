@@ -1,13 +1,17 @@
 //! Whether two models mean the same by each token id, without building their tokenizers.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashSet},
+    fmt,
     fs::File,
     io::{self, BufRead, BufReader},
     path::{Path, PathBuf},
 };
 
-use serde::Deserialize;
+use serde::{
+    Deserialize, Deserializer,
+    de::{IgnoredAny, MapAccess, SeqAccess, Visitor},
+};
 
 use crate::{ModelError, TOKENIZER, files::read_text};
 
@@ -30,19 +34,43 @@ struct Model {
     vocab: Vocab,
 }
 
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Vocab {
-    Bpe(HashMap<String, usize>),
-    /// Pieces with their scores, in the order of their ids.
-    Unigram(Vec<(String, f64)>),
+/// Each id with its spelling. It is read straight into a list, since launches wait for it.
+#[derive(Default)]
+struct Vocab(Vec<(usize, String)>);
+
+impl<'de> Deserialize<'de> for Vocab {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Vocab {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("BPE's ids by spelling, or Unigram's pieces with their scores")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut ids: A) -> Result<Self, A::Error> {
+        while let Some((spelling, id)) = ids.next_entry()? {
+            self.0.push((id, spelling));
+        }
+        Ok(self)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut pieces: A) -> Result<Self, A::Error> {
+        while let Some((spelling, IgnoredAny)) = pieces.next_element()? {
+            self.0.push((self.0.len(), spelling));
+        }
+        Ok(self)
+    }
 }
 
 /// Compares one model's token ids with those of any number of others.
 pub struct TokenIds {
     file: PathBuf,
     /// Parsed only for a file that is no copy of ours. The sizes of one family share the very file.
-    by_id: Option<HashMap<usize, String>>,
+    by_id: Option<BTreeMap<usize, String>>,
     /// The lengths of the files that differed, so that another family's file is parsed only once.
     foreign_lengths: HashSet<u64>,
 }
@@ -90,13 +118,10 @@ fn same_bytes(one: &Path, other: &Path) -> io::Result<bool> {
     }
 }
 
-fn spellings(file: &Path) -> Result<HashMap<usize, String>, ModelError> {
+fn spellings(file: &Path) -> Result<BTreeMap<usize, String>, ModelError> {
     let Spellings { added_tokens, model } = serde_json::from_str(&read_text(file)?)
         .map_err(|cause| ModelError::damaged(file, cause))?;
-    let mut by_id: HashMap<_, _> = match model.vocab {
-        Vocab::Bpe(ids) => ids.into_iter().map(|(spelling, id)| (id, spelling)).collect(),
-        Vocab::Unigram(pieces) => pieces.into_iter().map(|(piece, _)| piece).enumerate().collect(),
-    };
+    let mut by_id = BTreeMap::from_iter(model.vocab.0);
     by_id.extend(added_tokens.into_iter().map(|token| (token.id, token.content)));
     Ok(by_id)
 }

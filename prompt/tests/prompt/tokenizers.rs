@@ -1,5 +1,6 @@
-//! What transformers changes in a `tokenizer.json` while it loads one.
+//! Reading a `tokenizer.json`, with what transformers changes in one while it loads it.
 
+use prompt::TokenIds;
 use serde_json::{Value, json};
 
 use crate::folders::*;
@@ -56,5 +57,39 @@ fn a_word_pattern_that_conversions_get_wrong_is_corrected() {
         [("llama", "<x>", 1), ("mistral", "[INST]", 2), ("qwen3_5_moe", "<x>", 2)]
     {
         assert_eq!(tokens(&tokenizer(fourth), family, json!({}), "11").len(), count, "{family}");
+    }
+}
+
+#[test]
+fn a_unigram_model_and_a_rarer_normalizer_are_read_too() {
+    let mut lower_case = sentencepiece();
+    lower_case["normalizer"] = json!({"type": "Lowercase"});
+    assert_eq!(tokens(&lower_case, "", json!({}), "GOOD day"), [GOOD, DAY]);
+
+    let pieces = json!([["?", 0], ["▁a", -1], ["b", -1], ["▁ab", -3]]);
+    let unigram = json!({
+        "pre_tokenizer": sentencepiece()["pre_tokenizer"],
+        "model": {"type": "Unigram", "unk_id": 0, "vocab": pieces},
+    });
+    assert_eq!(tokens(&unigram, "", json!({}), "ab"), [1, 2]);
+}
+
+#[test]
+fn token_ids_are_compared_by_their_spellings_however_those_are_stored() {
+    let stored = |vocab: Value, added: Value| {
+        let file = json!({"added_tokens": added, "model": {"vocab": vocab}});
+        folder(&[("tokenizer.json", &file.to_string())])
+    };
+    let ours = stored(json!({"a": 0, "b": 1}), json!([]));
+    for (vocab, added, is_same) in [
+        (json!({"b": 1, "a": 0}), json!([]), true),
+        (json!([["a", -1.5], ["b", 0]]), json!([]), true),
+        (json!({"a": 0, "c": 1}), json!([{"id": 1, "content": "b"}]), true),
+        (json!({"a": 1, "b": 0}), json!([]), false),
+        (json!({"a": 0, "b": 1}), json!([{"id": 2, "content": "c"}]), false),
+    ] {
+        let other = stored(vocab.clone(), added);
+        let found = TokenIds::of(ours.path()).are_those_of(other.path()).unwrap();
+        assert_eq!(found, is_same, "{vocab}");
     }
 }
