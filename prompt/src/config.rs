@@ -25,9 +25,10 @@ impl ModelConfig {
     pub fn read(folder: &Path) -> Result<Self, ModelError> {
         let file = folder.join(CONFIG);
         if fs::metadata(folder).map_err(|cause| ModelError::io(folder, cause))?.is_file() {
-            let what = foreign_format(&[folder.to_string_lossy()]);
-            let what = what.unwrap_or("a single file in place of a model's folder");
-            return Err(ModelError::unsupported(folder, what));
+            return Err(match foreign_format(&[folder.to_string_lossy()]) {
+                Some(format) => ModelError::unsupported(folder, format),
+                None => ModelError::NotAFolder(folder.to_owned()),
+            });
         }
         match read_text(&file) {
             // Kokoro needs no config, so none is downloaded.

@@ -17,6 +17,8 @@ pub enum ModelError {
     Unreadable { file: PathBuf, cause: io::Error },
     #[error("{} is damaged: {cause}", file.display())]
     Damaged { file: PathBuf, cause: String },
+    #[error("{} is a file, not a model's folder", .0.display())]
+    NotAFolder(PathBuf),
     #[error("{} only points to a file in Git LFS", .0.display())]
     Pointer(PathBuf),
     #[error("{} is a speech model, not a chat model", .0.display())]
@@ -57,6 +59,7 @@ impl ModelError {
             Self::Missing(_) | Self::Damaged { .. } => {
                 "Repair the model with `mlxchat pull REPO`, or copy its folder again."
             }
+            Self::NotAFolder(_) => "Give the folder that holds the model's config.json.",
             Self::Pointer(_) => "Run `git lfs pull` in its folder, or use `mlxchat pull REPO`.",
             Self::Speech(_) => "Give it to `mlxchat transcribe` or `mlxchat speak`.",
             Self::Unreadable { cause, .. } if cause.kind() == io::ErrorKind::OutOfMemory => {

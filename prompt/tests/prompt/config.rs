@@ -67,6 +67,7 @@ fn a_folder_that_is_no_model_says_why() {
     assert!(message(&gguf.path().join("chat.Q4_0.gguf")).contains("GGUF"));
     assert!(message(&gguf.path().join("gone")).ends_with("gone is missing"));
     assert!(message(folder(&[]).path()).ends_with("config.json is missing"));
+    assert!(message(&SMOL_FOLDER.join("model.safetensors")).contains("is a file, not a"));
     assert!(
         message(folder(&[("config.json", "{\"mod")]).path()).contains("config.json is damaged")
     );
