@@ -1,7 +1,7 @@
 //! Replies that are held to a schema or to a tool, and raw text.
 
 use protocol::{
-    Event, FailureKind, FinishReason, Hosting, Input, Request, Tool, ToolChoice, Tools,
+    Draft, Event, FailureKind, FinishReason, Hosting, Input, Request, Tool, ToolChoice, Tools,
 };
 use serde_json::{Value, json};
 
@@ -80,5 +80,37 @@ fn a_reply_matches_its_schema_at_any_temperature_and_beside_free_ones() {
     let mut raw = Request { input: Input::Text("one, two, three,".into()), ..story("ok") };
     raw.sampling.temperature = Some(0.0);
     assert!(client.ask(raw).text.starts_with(" four"));
+    client.shut_down();
+}
+
+#[test]
+fn guesses_do_not_change_a_reply_that_is_held_to_a_schema() {
+    let mut client = Client::start(Hosting::Runner);
+    let cities = json!({"type": "array", "items": city(), "minItems": 6, "maxItems": 6});
+    // The prompt offers guesses that the schema forbids, and the reply ones that it allows.
+    let asked = request(r#"Go on: [{"city": "Zürich", "floors": 1}, {"city": "Bern"}]"#, "ok");
+    let mut has_guessed = false;
+    for seed in 0..3 {
+        let shaped = |draft| Request {
+            input: asked.input.clone(),
+            draft,
+            max_tokens: Some(200),
+            ..shaped(cities.clone(), seed)
+        };
+        let (want, mut got) = (client.ask(shaped(Draft::None)), Vec::new());
+        assert_eq!(want.ending, Ok(FinishReason::Stop));
+        client.submit(shaped(Draft::Context));
+        has_guessed |= client.wait_for(|event| match event {
+            Event::Token { token, .. } => {
+                got.push(token);
+                None
+            }
+            Event::Finished { stats, .. } => Some(stats.draft_gain.is_some()),
+            Event::Failed { failure, .. } => panic!("{failure}"),
+            _ => None,
+        });
+        assert_eq!(got, want.tokens);
+    }
+    assert!(has_guessed);
     client.shut_down();
 }

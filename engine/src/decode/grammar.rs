@@ -1,6 +1,9 @@
 //! Holds a reply to a grammar, by ruling out before each step the tokens that would break it.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    borrow::Cow,
+    sync::{Arc, OnceLock},
+};
 
 use llguidance::{
     Matcher, ParserFactory,
@@ -14,12 +17,13 @@ use protocol::{Failure, FailureKind};
 #[derive(Default)]
 pub struct Grammars(OnceLock<Result<ParserFactory, String>>);
 
+#[derive(Clone)]
 pub struct Grammar {
     matcher: Matcher,
     /// The request's field that it came from.
     field: &'static str,
     /// The tokens that may come next.
-    pub allowed: SimpleVob,
+    allowed: SimpleVob,
 }
 
 impl Grammars {
@@ -39,6 +43,18 @@ impl Grammars {
 }
 
 impl Grammar {
+    /// The tokens that may come next, and then after each of `guesses` up to the first that may not come.
+    pub fn allowed_along(&self, guesses: &[u32]) -> Vec<SimpleVob> {
+        let (mut masks, mut trial) = (vec![self.allowed.clone()], Cow::Borrowed(self));
+        for &guess in guesses {
+            if !trial.allowed.is_allowed(guess) || trial.to_mut().follow(guess).is_err() {
+                break;
+            }
+            masks.push(trial.allowed.clone());
+        }
+        masks
+    }
+
     pub fn follow(&mut self, token: u32) -> Result<(), Failure> {
         let matcher = &mut self.matcher;
         let allowed = matcher.consume_token(token).and_then(|()| matcher.compute_mask_or_eos());

@@ -78,6 +78,8 @@ impl<B: Backend> Run<B> {
             let earlier = Array::try_from_slice(earlier, &[earlier.len()])?;
             history = Some(try_concatenate(&[earlier, fed.clone()], 0)?);
         }
+        // A row without a mask follows a guess that cannot be sampled, so it is never used.
+        let masks = picker.grammar.as_ref().map_or_else(Vec::new, |it| it.allowed_along(guesses));
         let draw = |(guessed, row): (usize, usize)| {
             let recent = history.as_ref().map(|history| {
                 let end = history.rows() - fed.rows() + row + 1;
@@ -88,7 +90,7 @@ impl<B: Backend> Run<B> {
                 sampler: picker.sampler,
                 position: start + row + 1,
                 recent: recent.transpose()?,
-                offsets: picker.offsets(reply.copied())?,
+                offsets: picker.offsets(reply.copied(), masks.get(guessed))?,
             })
         };
         wanted.enumerate().map(draw).collect()

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, ops::RangeInclusive};
 
 use kernels::Sampler;
+use llguidance::toktrie::SimpleVob;
 use mlx_bridge::Array;
 use protocol::{Failure, FailureKind, Sampling, Steering};
 
@@ -62,12 +63,16 @@ impl Picker {
     }
 
     /// What to add to the logits that follow `reply`. Made on the host, it is the same on every backend.
-    pub fn offsets(&self, reply: impl Iterator<Item = u32>) -> mlx_bridge::Result<Option<Array>> {
+    pub fn offsets(
+        &self,
+        reply: impl Iterator<Item = u32>,
+        allowed: Option<&SimpleVob>,
+    ) -> mlx_bridge::Result<Option<Array>> {
         let Steering { presence_penalty, frequency_penalty, logit_bias } = &self.steering;
-        let mut offsets = match &self.grammar {
-            Some(grammar) => {
+        let mut offsets = match allowed {
+            Some(allowed) => {
                 let mut offsets = vec![RULED_OUT; self.vocabulary];
-                grammar.allowed.apply_to(&mut offsets);
+                allowed.apply_to(&mut offsets);
                 offsets
             }
             None if self.counts_tokens() || !logit_bias.is_empty() => vec![0.0; self.vocabulary],

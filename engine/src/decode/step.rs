@@ -277,8 +277,7 @@ fn wish<B: Backend>(run: &Run<B>) -> Wish<'_> {
         tokens,
         draft,
         sampler: &picker.sampler,
-        // A grammar says what may follow one token at a time.
-        room: if picker.grammar.is_some() { 0 } else { reply.room().saturating_sub(1) },
+        room: reply.room().saturating_sub(1),
         refed: run.unfed().len().saturating_sub(1),
     }
 }

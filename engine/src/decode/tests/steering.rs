@@ -43,7 +43,7 @@ fn the_penalties_are_openais_formula_over_the_reply_alone() {
     let steering =
         Steering { presence_penalty: 0.5, frequency_penalty: -0.25, logit_bias: vec![(0, 7.0)] };
     let picker = crate::decode::sampling::Picker::new(Sampling::default(), &steering, 4).unwrap();
-    let offsets = picker.offsets([2, 0, 2, 2].into_iter()).unwrap().unwrap();
+    let offsets = picker.offsets([2, 0, 2, 2].into_iter(), None).unwrap().unwrap();
     assert_eq!(offsets.try_to_vec::<f32>().unwrap(), [6.75, 0.0, 0.25, 0.0]);
 
     let mut chat = Chat::<CpuBackend>::open(Tiny::new().write().path());
