@@ -2,13 +2,12 @@
 
 use std::{
     fs::File,
-    io::{self, Cursor, Read},
+    io::{self, Cursor},
     panic::{AssertUnwindSafe, catch_unwind},
     path::Path,
     time::Duration,
 };
 
-use hound::{SampleFormat, WavReader, WavSpec};
 use symphonia::core::{
     codecs::audio::{
         AudioDecoder, AudioDecoderOptions,
@@ -16,21 +15,21 @@ use symphonia::core::{
     },
     errors::Error,
     formats::{FormatReader, TrackType},
-    io::{MediaSource, MediaSourceStream, SeekBuffered},
+    io::{MediaSource, MediaSourceStream},
 };
 
-use crate::{DecodeError, resample::Resampler};
+use crate::{
+    DecodeError,
+    odd_wav::{self, Oddity},
+    resample::{Resampler, mix},
+};
 
 /// With some that cannot be decoded, so that the refusal can say why.
-const ENDINGS: [&str; 9] = ["wav", "mp3", "flac", "ogg", "oga", "m4a", "mp4", "aac", "opus"];
+const ENDINGS: [&str; 11] =
+    ["wav", "aiff", "aif", "mp3", "flac", "ogg", "oga", "m4a", "mp4", "aac", "opus"];
 
 /// With fewer good packets than this, a transcript would miss too much to pass for whole.
 const GOOD_FOR_EACH_BAD: usize = 10;
-
-/// Symphonia gives each of a WAV file's channels a loudspeaker's place, and knows no more than these.
-const PLACES: u16 = 18;
-/// How far into a WAV file its channels are looked for.
-const HEADER_BYTES: usize = 32_000;
 
 pub fn has_audio_ending(path: &Path) -> bool {
     path.extension().is_some_and(|own| ENDINGS.iter().any(|known| own.eq_ignore_ascii_case(known)))
@@ -54,12 +53,10 @@ pub fn decode_bytes(
 fn decode(source: Box<dyn MediaSource>, longest: Duration) -> Result<Vec<f32>, DecodeError> {
     let decode = AssertUnwindSafe(|| {
         let mut stream = MediaSourceStream::new(source, Default::default());
-        stream.ensure_seekback_buffer(HEADER_BYTES);
-        let header = WavReader::new(Read::take(&mut stream, HEADER_BYTES as u64));
-        let is_multitrack = header.is_ok_and(|wav| wav.spec().channels > PLACES);
-        stream.seek_buffered(0);
-        if is_multitrack {
-            return read_multitrack(stream, longest);
+        match odd_wav::recognize(&mut stream) {
+            Some(Oddity::Multitrack) => return odd_wav::read_multitrack(stream, longest),
+            Some(Oddity::Unfinished { header }) => stream = odd_wav::without_end(stream, header)?,
+            None => {}
         }
         let (hint, format, metadata) = Default::default();
         match symphonia::default::get_probe().probe(&hint, stream, format, metadata) {
@@ -111,25 +108,6 @@ fn read(reader: &mut dyn FormatReader, longest: Duration) -> Result<Vec<f32>, De
     }
 }
 
-fn read_multitrack(stream: impl Read, longest: Duration) -> Result<Vec<f32>, DecodeError> {
-    let mut wav = WavReader::new(stream).map_err(DecodeError::damaged)?;
-    let WavSpec { channels, sample_rate, bits_per_sample, sample_format } = wav.spec();
-    let (mut resampler, step) =
-        (Resampler::new(longest), 0.5f32.powi(i32::from(bits_per_sample) - 1));
-    for _ in 0..wav.duration() {
-        let frame: Result<Vec<f32>, _> = match sample_format {
-            SampleFormat::Float => wav.samples().take(channels.into()).collect(),
-            SampleFormat::Int => wav
-                .samples::<i32>()
-                .take(channels.into())
-                .map(|it| it.map(|it| it as f32 * step))
-                .collect(),
-        };
-        resampler.push(sample_rate, [mix(&frame.map_err(DecodeError::damaged)?)].into_iter())?;
-    }
-    resampler.finish()
-}
-
 fn open_track(reader: &dyn FormatReader) -> Result<(u32, Box<dyn AudioDecoder>), DecodeError> {
     let track = reader.default_track(TrackType::Audio).ok_or(DecodeError::NotAudio)?;
     let codec = track.codec_params.as_ref().and_then(|codec| codec.audio());
@@ -140,11 +118,6 @@ fn open_track(reader: &dyn FormatReader) -> Result<(u32, Box<dyn AudioDecoder>),
     // Trimming an MP3's padding would also drop all that follows the length in its first header.
     let options = AudioDecoderOptions::default().gapless(codec.codec != CODEC_ID_MP3);
     Ok((track.id, symphonia::default::get_codecs().make_audio_decoder(codec, &options)?))
-}
-
-fn mix(frame: &[f32]) -> f32 {
-    let mean = frame.iter().sum::<f32>() / frame.len() as f32;
-    if mean.is_nan() { 0.0 } else { mean.clamp(-1.0, 1.0) }
 }
 
 impl From<Error> for DecodeError {

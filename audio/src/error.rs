@@ -5,7 +5,7 @@ use std::{io, time::Duration};
 pub enum DecodeError {
     #[error("cannot be read: {0}")]
     Io(io::Error),
-    #[error("is not WAV, MP3, FLAC, Ogg Vorbis or M4A audio")]
+    #[error("is not WAV, AIFF, MP3, FLAC, Ogg Vorbis or M4A audio")]
     NotAudio,
     #[error("uses {0}, which cannot be decoded: convert it to WAV, MP3 or FLAC")]
     Unsupported(String),

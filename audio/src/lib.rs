@@ -8,6 +8,7 @@ mod decode;
 mod device;
 mod error;
 mod microphone;
+mod odd_wav;
 mod resample;
 mod speaker;
 mod wav;

@@ -104,3 +104,9 @@ impl Stretch {
         Ok(())
     }
 }
+
+/// One moment's channels as one finite sample.
+pub fn mix(frame: &[f32]) -> f32 {
+    let mean = frame.iter().sum::<f32>() / frame.len() as f32;
+    if mean.is_nan() { 0.0 } else { mean.clamp(-1.0, 1.0) }
+}

@@ -5,8 +5,15 @@ use std::{f32::consts::TAU, fs, io::Cursor, path::PathBuf, time::Duration};
 use audio::{DecodeError, RATE, decode_bytes, decode_file};
 
 const HOUR: Duration = Duration::from_secs(3600);
-const CLIPS: [&str; 6] =
-    ["piped.wav", "stereo.mp3", "six-channels.flac", "stereo.ogg", "aac.m4a", "alac.m4a"];
+const CLIPS: [&str; 7] = [
+    "piped.wav",
+    "mono.aiff",
+    "stereo.mp3",
+    "six-channels.flac",
+    "stereo.ogg",
+    "aac.m4a",
+    "alac.m4a",
+];
 
 fn clip(name: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/audio/clips").join(name)
@@ -69,6 +76,20 @@ fn every_channel_of_a_multitrack_recording_is_heard() {
         let samples = decode_bytes(file, HOUR).unwrap();
         assert_eq!(samples.len(), 8000);
         assert!((strength(&samples) * f32::from(channels) - 0.5).abs() < 0.01, "{channels}");
+    }
+}
+
+#[test]
+fn a_recording_that_was_never_closed_is_read_to_its_end() {
+    let whole = audio::wav(&tone(440.0, RATE, 8000), RATE).unwrap();
+    for file_length in [0u32, 36] {
+        let unfinished =
+            [&whole[..4], &file_length.to_le_bytes(), &whole[8..40], &[0; 4], &whole[44..]]
+                .concat();
+        assert_eq!(
+            decode_bytes(unfinished, HOUR).unwrap(),
+            decode_bytes(whole.clone(), HOUR).unwrap()
+        );
     }
 }
 

@@ -11,6 +11,7 @@ tone() {
 }
 
 tone mono 8000 -c:a pcm_u8 -f wav - > piped.wav
+tone mono 8000 -c:a pcm_s8 mono.aiff
 tone stereo 44100 -b:a 48k stereo.mp3
 tone 5.1 8000 -sample_fmt s16 six-channels.flac
 tone stereo 48000 -c:a libvorbis stereo.ogg
