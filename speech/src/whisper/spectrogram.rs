@@ -10,6 +10,8 @@ use crate::taper::hann;
 pub const WINDOW_FRAMES: usize = 3000;
 pub(super) const HOP: usize = 160;
 const FFT: usize = 400;
+/// In powers of ten.
+const SILENCE: f32 = -10.0;
 /// How far below the recording's peak the spectrogram reaches, in powers of ten.
 const DEPTH: f32 = 8.0;
 
@@ -22,6 +24,7 @@ pub struct Spectrogram {
     bins: usize,
     /// `[frame][bin]`, with silence added to make up a first window.
     values: Vec<f32>,
+    floor: f32,
     recorded_frames: usize,
 }
 
@@ -35,35 +38,13 @@ pub struct Window {
 impl Spectrogram {
     /// It pauses after each window's worth.
     pub async fn of(samples: &[f32], bins: usize) -> Self {
-        let len = samples.len().max(WINDOW_FRAMES * HOP);
-        // The ends are mirrored. What is not a number counts as silence.
-        let sample = |padded: usize| {
-            let at = padded.abs_diff(FFT / 2);
-            let value = samples.get(at.min(2 * (len - 1) - at));
-            value.copied().filter(|value| value.is_finite()).unwrap_or(0.0)
-        };
-        let (fft, taper) = (RealFftPlanner::new().plan_fft_forward(FFT), hann::<FFT>());
-        let (mut frame, mut spectrum) = (fft.make_input_vec(), fft.make_output_vec());
-        let (filters, mut scratch) = (mel_filters(bins), fft.make_scratch_vec());
-        let mut values = vec![-10.0; len / HOP * bins];
-        let heard = values.chunks_exact_mut(bins).take((samples.len() + FFT) / HOP);
-        for (index, mels) in heard.enumerate() {
-            if (index + 1) % WINDOW_FRAMES == 0 {
-                yield_now().await;
-            }
-            for (at, value) in frame.iter_mut().enumerate() {
-                *value = sample(index * HOP + at) * taper[at];
-            }
-            // It can only object to lengths, and it chose these.
-            let _ = fft.process_with_scratch(&mut frame, &mut spectrum, &mut scratch);
-            for (mel, filter) in mels.iter_mut().zip(&filters) {
-                let power: f32 = filter.iter().map(|&(at, w)| w * spectrum[at].norm_sqr()).sum();
-                *mel = power.clamp(1e-10, f32::MAX).log10();
-            }
+        let mut values = vec![SILENCE; samples.len().max(WINDOW_FRAMES * HOP) / HOP * bins];
+        let mut peak = SILENCE;
+        for (index, window) in values.chunks_mut(WINDOW_FRAMES * bins).enumerate() {
+            peak = peak.max(log_mels(samples, index * WINDOW_FRAMES, bins, window));
+            yield_now().await;
         }
-        let floor = values.iter().copied().fold(f32::MIN, f32::max) - DEPTH;
-        values.iter_mut().for_each(|value| *value = (value.max(floor) + 4.0) / 4.0);
-        Self { bins, values, recorded_frames: samples.len() / HOP }
+        Self { bins, values, floor: peak - DEPTH, recorded_frames: samples.len() / HOP }
     }
 
     pub fn recorded_frames(&self) -> usize {
@@ -73,13 +54,40 @@ impl Spectrogram {
     /// The window that starts at the recorded frame `first`.
     pub fn window(&self, first: usize) -> Window {
         let rest = &self.values[first * self.bins..];
-        let mut features = rest[..rest.len().min(WINDOW_FRAMES * self.bins)].to_vec();
+        let scaled = rest.iter().map(|value| (value.max(self.floor) + 4.0) / 4.0);
+        let mut features: Vec<f32> = scaled.take(WINDOW_FRAMES * self.bins).collect();
         let recorded = features.chunks_exact(self.bins).take(self.recorded_frames - first);
         let levels: Vec<f32> =
             recorded.map(|frame| frame.iter().sum::<f32>() / self.bins as f32).collect();
         features.resize(WINDOW_FRAMES * self.bins, 0.0);
         Window { features, sounding_frames: sounding_frames(&levels) }
     }
+}
+
+/// Writes the frames from `first` on to `values`, and returns the largest value.
+fn log_mels(samples: &[f32], first: usize, bins: usize, values: &mut [f32]) -> f32 {
+    let len = samples.len().max(WINDOW_FRAMES * HOP);
+    // The ends are mirrored. What is not a number counts as silence.
+    let sample = |padded: usize| {
+        let at = padded.abs_diff(FFT / 2);
+        let value = samples.get(at.min(2 * (len - 1) - at));
+        value.copied().filter(|value| value.is_finite()).unwrap_or(0.0)
+    };
+    let (fft, taper) = (RealFftPlanner::new().plan_fft_forward(FFT), hann::<FFT>());
+    let (mut frame, mut spectrum) = (fft.make_input_vec(), fft.make_output_vec());
+    let (filters, mut scratch) = (mel_filters(bins), fft.make_scratch_vec());
+    for (index, mels) in (first..(samples.len() + FFT) / HOP).zip(values.chunks_exact_mut(bins)) {
+        for (at, value) in frame.iter_mut().enumerate() {
+            *value = sample(index * HOP + at) * taper[at];
+        }
+        // It can only object to lengths, and it chose these.
+        let _ = fft.process_with_scratch(&mut frame, &mut spectrum, &mut scratch);
+        for (mel, filter) in mels.iter_mut().zip(&filters) {
+            let power: f32 = filter.iter().map(|&(at, w)| w * spectrum[at].norm_sqr()).sum();
+            *mel = power.clamp(1e-10, f32::MAX).log10();
+        }
+    }
+    values.iter().copied().fold(SILENCE, f32::max)
 }
 
 fn sounding_frames(levels: &[f32]) -> usize {
