@@ -6,9 +6,6 @@ pub const DEFAULT_WHISPER: &str = "openai/whisper-base";
 pub const DEFAULT_KOKORO: &str = "onnx-community/Kokoro-82M-v1.0-ONNX";
 pub const DEFAULT_VOICE: &str = "af_heart";
 
-/// Of the text in one request to the server.
-pub const MAX_REQUEST_CHARACTERS: usize = 4096;
-
 pub const WHISPER_FILES: [&str; 4] =
     ["config.json", "generation_config.json", "tokenizer.json", "model.safetensors"];
 
@@ -88,21 +85,6 @@ pub fn check_language(language: &str) -> Result<&'static str, Failure> {
     })
 }
 
-pub fn check_request_text(text: &str) -> Result<(), Failure> {
-    match text.chars().count() {
-        _ if text.trim().is_empty() => {
-            Err(bad_input("there is no text to speak", "Give some text."))
-        }
-        ..=MAX_REQUEST_CHARACTERS => Ok(()),
-        count => Err(bad_input(
-            format!(
-                "the text has {count} characters, and a request takes {MAX_REQUEST_CHARACTERS}"
-            ),
-            "Send it in several requests.",
-        )),
-    }
-}
-
 pub(crate) fn bad_input(message: impl Into<String>, advice: impl Into<String>) -> Failure {
     Failure::new(FailureKind::BadInput, message, advice)
 }
@@ -138,12 +120,5 @@ mod tests {
             assert_eq!(check_language(given), Ok("pt"));
         }
         assert!(check_language("klingon").is_err() && check_language("").is_err());
-    }
-
-    #[test]
-    fn a_request_is_measured_in_characters() {
-        assert!(check_request_text(&"é".repeat(4096)).is_ok());
-        assert!(check_request_text(&"e".repeat(4097)).unwrap_err().message.contains("4097"));
-        assert!(check_request_text(" \n").is_err());
     }
 }

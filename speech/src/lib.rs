@@ -17,7 +17,7 @@ mod taper;
 pub mod whisper;
 
 pub use catalog::{
-    DEFAULT_KOKORO, DEFAULT_VOICE, DEFAULT_WHISPER, LANGUAGES, MAX_REQUEST_CHARACTERS, VOICES,
-    WHISPER_FILES, check_language, check_request_text, check_speed, check_voice, kokoro_files,
+    DEFAULT_KOKORO, DEFAULT_VOICE, DEFAULT_WHISPER, LANGUAGES, VOICES, WHISPER_FILES,
+    check_language, check_speed, check_voice, kokoro_files,
 };
 pub use narration::{Narration, prose};

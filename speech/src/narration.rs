@@ -12,8 +12,14 @@ const LONGEST_NAME: usize = 40;
 /// What is left of markup that is not closed yet, or never is.
 const MARKS: [char; 6] = ['*', '_', '`', '~', '|', '#'];
 
-/// All that is worth saying, one sentence a line.
-pub fn prose(markdown: &str) -> String {
+/// All that is worth saying of a user's own text, one sentence a line. People indent their prose, so only
+/// a fence marks code there.
+pub fn prose(text: &str) -> String {
+    let lines: Vec<_> = text.trim_start_matches('\u{feff}').lines().map(str::trim_start).collect();
+    whole(&lines.join("\n"))
+}
+
+fn whole(markdown: &str) -> String {
     let sentences = Narration::default().advance(markdown, true);
     sentences.into_iter().map(|sentence| sentence + "\n").collect()
 }
@@ -179,7 +185,7 @@ mod tests {
         let said = "A plan\nAsk Dr. Who, e.g. Monday.\nUse rev here!\nIt costs $3.50 & more.\n\
             See the docs.\nNow or at\nDon't run twice.\nEver\nNested\n2 * 3 in C#\nQuoted twice\n\
             你好。\n再见\n";
-        assert_eq!(prose(REPLY), said);
+        assert_eq!(whole(REPLY), said);
         assert_eq!(prose("| a | b |\n|---|---|\n| 1 | 2 |"), "a, b\n1, 2\n");
         assert_eq!(prose("```\nonly code\n```\n***\n"), "");
     }
@@ -192,6 +198,12 @@ mod tests {
             let said = "It was late, and the rain had stopped.\nRoses are red\nViolets are blue\n";
             assert_eq!(prose(&text.replace('\n', end)), said);
         }
+    }
+
+    #[test]
+    fn a_users_indented_text_is_said() {
+        let text = "\u{feff}# One\n\n\tTwo.\n\n    Three.\n    ```\n    code\n    ```\n";
+        assert_eq!(prose(text), "One\nTwo.\nThree.\n");
     }
 
     #[test]
@@ -212,7 +224,7 @@ mod tests {
                 said.extend(narration.advance(&REPLY[..end], false));
             }
             said.extend(narration.advance(REPLY, true));
-            assert_eq!(said.join("\n") + "\n", prose(REPLY), "seed {seed}");
+            assert_eq!(said.join("\n") + "\n", whole(REPLY), "seed {seed}");
         }
     }
 

@@ -150,6 +150,7 @@ fn speech_is_bounded() {
     for (name, value) in [
         ("input", json!("a".repeat(4097))),
         ("input", json!(" ")),
+        ("input", json!("```\nonly code\n```")),
         ("speed", json!(0)),
         ("speed", json!(1e300)),
         ("speed", json!("NaN")),
@@ -163,4 +164,7 @@ fn speech_is_bounded() {
         assert_eq!(rig.client.post(SPEECH, &body).error(400)["param"], name);
     }
     assert!(rig.engine.has_heard_nothing());
+    let waiting = rig.client.begin(SPEECH, &json!({ "input": "é".repeat(4096) }));
+    answer_with(&rig, Vec::new());
+    assert_eq!(waiting.answer().status, 200);
 }

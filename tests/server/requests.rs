@@ -19,7 +19,7 @@ fn sampling_fields_reach_the_engine() {
     let fields = json!({
         "temperature": 1.5, "top_p": 0.5, "top_k": -1, "min_p": 0.25, "repetition_penalty": 1.25,
         "seed": -1, "presence_penalty": -2, "frequency_penalty": 2, "logit_bias": { "7": -100 },
-        "stop": "END", "max_tokens": 5, "max_completion_tokens": 9, "user": "me", "n": 1,
+        "stop": "END", "max_tokens": 5, "max_completion_tokens": 9.0, "user": "me", "n": 1,
         "logprobs": false, "audio": null, "store": false, "metadata": { "a": "b" },
     });
     let request = Rig::new().request_for(CHAT, &saying("Hi", fields));

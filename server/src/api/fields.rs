@@ -57,7 +57,7 @@ impl Fields {
     }
 
     pub fn take<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>, ApiError> {
-        let value = self.value(name).map(serde_json::from_value).transpose();
+        let value = self.value(name).map(whole_as_integer).map(serde_json::from_value).transpose();
         value.map_err(|cause| self.invalid(name, format!("is wrong: {cause}")))
     }
 
@@ -104,5 +104,13 @@ impl Fields {
     pub fn finish(self) -> Result<(), ApiError> {
         let left = self.left.iter().find(|(_, value)| !value.is_null());
         left.map_or(Ok(()), |(name, _)| Err(self.unsupported(name, "is not supported")))
+    }
+}
+
+/// Some languages write every number with a point, and JSON Schema counts 4.0 as an integer.
+fn whole_as_integer(value: Value) -> Value {
+    match value.as_f64() {
+        Some(number) if value.is_f64() && number as i64 as f64 == number => (number as i64).into(),
+        _ => value,
     }
 }

@@ -15,10 +15,11 @@ use super::{
     speech_models::Kind,
 };
 
+const MOST_CHARACTERS: usize = 4096;
+
 pub async fn answer(service: Arc<Service>, mut fields: Fields) -> Result<Response, ApiError> {
     let settings = service.catalog.settings();
-    let text: String = fields.require("input")?;
-    speech::check_request_text(&text).map_err(|failure| ApiError::from(failure).about("input"))?;
+    let text = text(&mut fields)?;
     let voice = voice(&mut fields)?.unwrap_or_else(|| settings.config.voice());
     let speed = fields.within("speed", 0.25..=4.0)?.unwrap_or_else(|| settings.config.speed());
     let is_raw = match fields.take::<String>("response_format")?.as_deref() {
@@ -35,7 +36,6 @@ pub async fn answer(service: Arc<Service>, mut fields: Fields) -> Result<Respons
     fields.finish()?;
 
     let folder = service.speech_model(Kind::Kokoro { voice: voice.clone() }, model).await?;
-    let text = speech::prose(&text);
     let request = SpeechRequest::new(folder, SpeechTask::Speak { text, voice, speed });
     let mut job = Job::start(&service, vec![Command::Speech(Box::new(request))]).await?;
     if is_raw {
@@ -49,6 +49,20 @@ pub async fn answer(service: Arc<Service>, mut fields: Fields) -> Result<Respons
     let write =
         move |_: &Service| audio::wav(&samples, Samples::SPOKEN_RATE).map_err(ApiError::internal);
     Ok(http::whole("audio/wav", service.aside(write).await?))
+}
+
+fn text(fields: &mut Fields) -> Result<String, ApiError> {
+    let input: String = fields.require("input")?;
+    let problem = match input.chars().count() {
+        count if count > MOST_CHARACTERS => {
+            format!("has {count} characters, and a request takes {MOST_CHARACTERS}")
+        }
+        _ => match speech::prose(&input) {
+            text if text.is_empty() => "has no words to say; code and markup are left out".into(),
+            text => return Ok(text),
+        },
+    };
+    Err(fields.invalid("input", problem))
 }
 
 /// Kokoro has voices named after five of OpenAI's, such as `af_alloy`.

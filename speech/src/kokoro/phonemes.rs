@@ -119,6 +119,7 @@ pub(super) mod tests {
             ),
             ("pages 3-4 vs. 20°C", "pages three to four versus twenty degrees Celsius"),
             ("the naïve café", "the naive cafe"),
+            ("\u{200b}the har\u{ad}bour", "the harbour"),
             ("see example.com", "see example dot com"),
             ("[one](/tu/)", "(one)(/tu/)"),
         ] {

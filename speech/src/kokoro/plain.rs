@@ -9,7 +9,9 @@ const MONTHS: &str =
     "January February March April June July August September October November December";
 
 #[rustfmt::skip]
-const REWRITES: [(&str, &str); 23] = [
+const REWRITES: [(&str, &str); 24] = [
+    // Soft hyphens, and other marks without width.
+    (r"\p{Cf}", ""),
     // The dictionary takes [word](/phonemes/) as an instruction.
     (r"\[", "("),
     (r"\]", ")"),
