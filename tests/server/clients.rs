@@ -77,6 +77,13 @@ fn a_large_body_is_refused_however_it_is_sent() {
 }
 
 #[test]
+fn a_body_of_too_many_values_is_refused_and_text_does_not_count() {
+    let (rig, numbers) = (Rig::new(), json!(vec![0; 500_001]));
+    rig.client.chat("\\", json!({ "metadata": numbers })).error(413);
+    rig.request_for(CHAT, &saying(&format!("\"{numbers}"), json!({})));
+}
+
+#[test]
 fn the_chat_and_the_server_each_hear_their_own_requests() {
     let mut rig = Rig::new();
     let own = Request::new(ModelSpec::default(), Input::Text("mine".into()));

@@ -7,6 +7,9 @@ use serde_json::{Map, Value};
 
 use super::{error::ApiError, http};
 
+/// Once parsed, a value of two bytes takes a hundred, so a body's size alone is no bound.
+const MOST_VALUES: usize = 500_000;
+
 /// A field that is `null` counts as absent.
 pub struct Fields {
     /// Such as `messages[0].`.
@@ -18,6 +21,9 @@ impl Fields {
     pub fn parse(body: &[u8]) -> Result<Self, ApiError> {
         let not_text = |cause| http::malformed(format!("it is not encoded as UTF-8 ({cause})"));
         let text = str::from_utf8(body).map_err(not_text)?.trim_start_matches('\u{feff}');
+        if count_values(body) > MOST_VALUES {
+            return Err(http::too_large(format!("has more than {MOST_VALUES} values")));
+        }
         let not_json = |cause| http::malformed(format!("it is not a JSON object ({cause})"));
         serde_json::from_str(text).map(Self::new).map_err(not_json)
     }
@@ -105,6 +111,20 @@ impl Fields {
         let left = self.left.iter().find(|(_, value)| !value.is_null());
         left.map_or(Ok(()), |(name, _)| Err(self.unsupported(name, "is not supported")))
     }
+}
+
+/// Roughly, by the marks that come before one.
+fn count_values(json: &[u8]) -> usize {
+    let (mut bytes, mut is_quoted, mut count) = (json.iter(), false, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => is_quoted = !is_quoted,
+            b',' | b'[' | b'{' if !is_quoted => count += 1,
+            _ => {}
+        }
+    }
+    count
 }
 
 /// Some languages write every number with a point, and JSON Schema counts 4.0 as an integer.

@@ -31,8 +31,11 @@ pub async fn read(mut body: Incoming, limit: u64) -> Result<Vec<u8>, ApiError> {
         let frame = frame.map_err(|error| malformed(format!("it broke off ({error})")))?;
         bytes.extend_from_slice(&frame.into_data().unwrap_or_default());
     }
-    let message = format!("The body is larger than {}.", hub::size(limit));
-    Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message))
+    Err(too_large(format!("is larger than {}", hub::size(limit))))
+}
+
+pub fn too_large(how: String) -> ApiError {
+    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", format!("The body {how}."))
 }
 
 pub fn malformed(cause: impl std::fmt::Display) -> ApiError {
