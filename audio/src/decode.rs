@@ -1,4 +1,4 @@
-//! From an audio file to mono samples at [`crate::RATE`].
+//! From an audio file to mono samples at [`RATE`].
 
 use std::{
     fs::File,
@@ -19,7 +19,7 @@ use symphonia::core::{
 };
 
 use crate::{
-    DecodeError,
+    DecodeError, RATE,
     odd_wav::{self, Oddity},
     resample::{Resampler, mix},
 };
@@ -33,6 +33,11 @@ const GOOD_FOR_EACH_BAD: usize = 10;
 
 pub fn has_audio_ending(path: &Path) -> bool {
     path.extension().is_some_and(|own| ENDINGS.iter().any(|known| own.eq_ignore_ascii_case(known)))
+}
+
+/// As much sound as `memory` bytes allow to be transcribed, with the copies on its way to the engine.
+pub fn longest_within(memory: u64) -> Duration {
+    Duration::from_secs(memory / (6 * size_of::<f32>() as u64 * u64::from(RATE)))
 }
 
 /// The format is told by the contents. Decoding ends with an error as soon as it passes `longest`.

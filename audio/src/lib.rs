@@ -13,7 +13,7 @@ mod resample;
 mod speaker;
 mod wav;
 
-pub use decode::{decode_bytes, decode_file, has_audio_ending};
+pub use decode::{decode_bytes, decode_file, has_audio_ending, longest_within};
 pub use device::Devices;
 pub use error::{DecodeError, DeviceError};
 pub use microphone::Microphone;

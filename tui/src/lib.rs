@@ -25,7 +25,6 @@ mod theme;
 mod transcript;
 mod view;
 
-pub use composer::attach::longest_recording;
 pub use keys::check_keys;
 pub use runtime::run;
 pub use terminal::programs::edit_file;

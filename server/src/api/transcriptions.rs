@@ -62,9 +62,10 @@ pub async fn answer(service: Arc<Service>, request: Request) -> Result<Response,
     let place = service.recordings.decoded.clone().acquire_owned().await;
     let place = place.map_err(ApiError::internal)?;
     // The place goes along, since decoding cannot be stopped when the client leaves.
-    let decode = move |_: &Service| match audio::decode_bytes(file, LONGEST) {
-        Ok(samples) => Ok((samples, place)),
-        Err(error) => Err(ApiError::invalid("file", error)),
+    let decode = move |_: &Service| {
+        let longest = LONGEST.min(audio::longest_within(hub::available_memory()));
+        let samples = audio::decode_bytes(file, longest);
+        Ok((samples.map_err(|error| ApiError::invalid("file", error))?, place))
     };
     let (samples, place) = service.aside(decode).await?;
     let seconds = samples.len() as f64 / f64::from(audio::RATE);

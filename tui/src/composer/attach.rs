@@ -5,7 +5,7 @@ use std::{
     fs::{self, File},
     io::{ErrorKind, Read},
     path::{Path, PathBuf},
-    time::{Duration, SystemTime},
+    time::SystemTime,
 };
 
 use chats::Attachment;
@@ -18,9 +18,6 @@ const LARGEST_FILE: u64 = 1_000_000;
 /// No path that anyone types is longer.
 pub const LONGEST_PATH: usize = 1024;
 
-/// A second of sound, and the copies that are made of it on its way to the engine.
-const BYTES_A_SECOND: u64 = 6 * size_of::<f32>() as u64 * audio::RATE as u64;
-
 /// An audio file as it is now.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Recording {
@@ -30,11 +27,6 @@ pub struct Recording {
 
 /// The text of each recording, or why it has none.
 pub type Transcripts = HashMap<Recording, Result<String, String>>;
-
-/// As much sound as memory allows to be transcribed.
-pub fn longest_recording() -> Duration {
-    Duration::from_secs(hub::available_memory() / BYTES_A_SECOND)
-}
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Refusal {

@@ -25,7 +25,8 @@ impl App {
         let transcription = self.transcription(None);
         let (id, path) = (transcription.job.id, recording.path.clone());
         self.speech.attaching.push(Attaching { name, recording, transcription });
-        let decode = move || audio::decode_file(&path, crate::longest_recording());
+        let decode =
+            move || audio::decode_file(&path, audio::longest_within(hub::available_memory()));
         self.post.spawn(decode, move |app, samples| app.decoded(id, samples));
     }
 
