@@ -1,4 +1,7 @@
-use std::{arch::x86_64::*, mem::transmute};
+use std::{
+    arch::{asm, x86_64::*},
+    mem::transmute,
+};
 
 use bytemuck::cast;
 use half::bf16;
@@ -18,6 +21,16 @@ impl<const BF16: bool> Avx512<BF16> {
             && (!BF16 || is_x86_feature_detected!("avx512bf16"));
         found.then_some(Self(()))
     }
+}
+
+/// Keeps a running sum's additions where they are written. The compiler would otherwise put them off, and
+/// spill every operand that waits for them.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn pinned(mut sum: I) -> I {
+    // SAFETY: it holds no instruction.
+    unsafe { asm!("/* {0} */", inout(zmm_reg) sum, options(nomem, nostack, preserves_flags)) };
+    sum
 }
 
 type F = __m512;
@@ -78,7 +91,7 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
         fn widen_u16(values: [u16; LANES]) -> I = _mm512_cvtepu16_epi32(cast(values));
         fn widen_f16(values: [u16; LANES]) -> F = _mm512_cvtph_ps(cast(values));
 
-        fn dot4(sum: I, weights: I, x: i32) -> I = _mm512_dpbusd_epi32(sum, weights, _mm512_set1_epi32(x));
+        fn dot4(sum: I, weights: I, x: i32) -> I = pinned(_mm512_dpbusd_epi32(sum, weights, _mm512_set1_epi32(x)));
         fn look_up(table: [u8; 16], bytes: I) -> I = _mm512_shuffle_epi8(cast([table; 4]), bytes);
         fn dot2(sum: I, weights: I, x: i32) -> I = _mm512_dpwssd_epi32(sum, weights, _mm512_set1_epi32(x));
 
