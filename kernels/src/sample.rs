@@ -22,6 +22,8 @@ const CLEAR_MARGIN: f32 = 8.0;
 pub const NOISE_MULTIPLIERS: [u32; 2] = [0x85eb_ca6b, 0xc2b2_ae35];
 /// No draw from 23 bits is more than this above another.
 const NOISE_SPREAD: f32 = 20.0;
+/// Logits that are passed over together if none of them can matter.
+const CHUNK: usize = 4 * LANES;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sampler {
@@ -149,8 +151,11 @@ fn draw<S: Simd>(s: S, sampler: &Sampler, position: usize, logits: &[f32]) -> Op
     let temperature = sampler.temperature;
     let floor = peak + temperature * sampler.min_p.min(1.0).ln().max(-NOISE_SPREAD);
     let limit = if sampler.top_k == 0 { logits.len() } else { sampler.top_k.min(logits.len()) };
-    let candidates = if sampler.top_p >= 1.0 {
-        leaders(logits, floor, limit)
+    let mut race = Race::new(sampler, position, peak);
+    if sampler.top_p >= 1.0 && limit == logits.len() {
+        race.enter_all(s, logits, floor);
+    } else if sampler.top_p >= 1.0 {
+        leaders(logits, floor, limit).into_iter().for_each(|candidate| race.enter(candidate));
     } else {
         let weight = |candidate: &Candidate| ((candidate.logit - peak) / temperature).exp();
         let (mut ranked, total);
@@ -172,25 +177,86 @@ fn draw<S: Simd>(s: S, sampler: &Sampler, position: usize, logits: &[f32]) -> Op
             kept
         });
         let kept = within.count().max(1);
-        ranked.truncate(kept);
-        ranked
-    };
+        ranked[..kept].iter().for_each(|&candidate| race.enter(candidate));
+    }
+    Some(Pick { token: race.winner?, margin: (race.best - race.second).min(CLEAR_MARGIN) })
+}
 
-    let keys = sampler.noise_keys(position);
-    let (mut best, mut second) = ((f32::NEG_INFINITY, None), f32::NEG_INFINITY);
-    for Candidate { token, logit } in candidates {
-        let (score, bits) = ((logit - peak) / temperature, hash(keys, token));
-        // The hash's leading ones bound the noise, which spares most tokens two logarithms.
-        if score + (bits.leading_ones() + 1) as f32 * LN_2 > second {
+/// The two highest noisy scores so far.
+struct Race {
+    keys: [u32; 2],
+    peak: f32,
+    temperature: f32,
+    winner: Option<u32>,
+    best: f32,
+    second: f32,
+}
+
+impl Race {
+    fn new(sampler: &Sampler, position: usize, peak: f32) -> Self {
+        let (keys, temperature) = (sampler.noise_keys(position), sampler.temperature);
+        Self {
+            keys,
+            peak,
+            temperature,
+            winner: None,
+            best: f32::NEG_INFINITY,
+            second: f32::NEG_INFINITY,
+        }
+    }
+
+    #[inline(always)]
+    fn score(&self, logit: f32) -> f32 {
+        (logit - self.peak) / self.temperature
+    }
+
+    /// The hash's leading ones bound the noise, which spares most tokens two logarithms.
+    #[inline(always)]
+    fn may_place(&self, logit: f32, bits: u32) -> bool {
+        self.score(logit) + (bits.leading_ones() + 1) as f32 * LN_2 > self.second
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, Candidate { token, logit }: Candidate) {
+        let bits = hash(self.keys, token);
+        if self.may_place(logit, bits) {
             let uniform = ((bits >> 9) as f32 + 0.5) / (1 << 23) as f32;
-            let noisy = score - (-uniform.ln()).ln();
-            second = second.max(noisy.min(best.0));
-            if noisy > best.0 {
-                best = (noisy, Some(token));
+            let noisy = self.score(logit) - (-uniform.ln()).ln();
+            self.second = self.second.max(noisy.min(self.best));
+            if noisy > self.best {
+                (self.best, self.winner) = (noisy, Some(token));
             }
         }
     }
-    Some(Pick { token: best.1?, margin: (best.0 - second).min(CLEAR_MARGIN) })
+
+    /// Every token at or above `floor`. Most chunks are ruled out whole, by their best logit and best hash.
+    #[inline(always)]
+    fn enter_all<S: Simd>(&mut self, s: S, logits: &[f32], floor: f32) {
+        for (first, chunk) in (0..).step_by(CHUNK).zip(logits.chunks(CHUNK)) {
+            let best = highest(s, chunk);
+            if best < floor {
+                continue;
+            }
+            let mut bits = 0;
+            for offset in 0..CHUNK as u32 {
+                bits = bits.max(hash(self.keys, first + offset));
+            }
+            if self.may_place(best, bits) {
+                for (token, &logit) in (first..).zip(chunk).filter(|(_, logit)| **logit >= floor) {
+                    self.enter(Candidate { token, logit });
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn highest<S: Simd>(s: S, logits: &[f32]) -> f32 {
+    let mut peaks = s.splat(f32::MIN);
+    for vector in logits.chunks(LANES) {
+        peaks = s.max(peaks, s.load(&math::padded(vector, f32::MIN)));
+    }
+    math::largest(s, peaks)
 }
 
 #[inline(always)]
@@ -212,9 +278,9 @@ fn leaders(logits: &[f32], mut floor: f32, limit: usize) -> Vec<Candidate> {
         last
     };
     let mut found = Vec::new();
-    for (index, chunk) in logits.chunks(4 * LANES).enumerate() {
+    for (index, chunk) in logits.chunks(CHUNK).enumerate() {
         if chunk.iter().fold(false, |any, &logit| any | (logit >= floor)) {
-            let candidates = (index as u32 * 4 * LANES as u32..)
+            let candidates = ((index * CHUNK) as u32..)
                 .zip(chunk)
                 .map(|(token, &logit)| Candidate { token, logit });
             found.extend(candidates.filter(|candidate| candidate.logit >= floor));
