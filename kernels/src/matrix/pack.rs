@@ -94,28 +94,49 @@ impl Layout {
         let panel = &packed[row / LANES * self.panel_bytes()..][..self.panel_bytes()];
         let lane = row % LANES;
         if let Format::Float(float) = self.format {
-            for (input, value) in values.iter_mut().enumerate() {
-                *value = float.read(&panel[float_offset(float, lane, input)..]);
+            let [first, second] = [0, 1].map(|input| float_offset(float, lane, input));
+            let pairs = panel.chunks_exact(2 * LANES * float.size());
+            for (values, pairs) in values.as_chunks_mut().0.iter_mut().zip(pairs) {
+                *values = [float.read(&pairs[first..]), float.read(&pairs[second..])];
             }
         }
         let Some(groups) = self.format.groups() else { return };
+        let mut codes = vec![0; groups.inputs];
         let packed = panel[groups.start..].chunks_exact(groups.bytes);
         for (packed, values) in packed.zip(values.chunks_exact_mut(groups.inputs)) {
             let (header, words) = packed.split_at(groups.header);
-            let code = |input: usize| match self.format {
-                Format::Micro(Micro::Mxfp8) => words[input * LANES + lane],
-                Format::Affine { bits: 8, .. } => words[word_offset(lane, input / 4) + input % 4],
-                _ => (words[word_offset(lane, input / 8) + input % 4] >> (input & 4)) & 15,
-            };
-            let values = values.iter_mut().enumerate();
+            read_codes(self.format, words, lane, &mut codes);
+            let values = values.iter_mut().zip(&codes);
             if let Format::Affine { scales, .. } = self.format {
                 let [scale, bias] =
                     header_offsets(scales, lane).map(|at| scales.read(&header[at..]));
-                values.for_each(|(input, value)| *value = scale * f32::from(code(input)) + bias);
+                values.for_each(|(value, &code)| *value = scale * f32::from(code) + bias);
             } else if let Format::Micro(micro) = self.format {
                 let factor = Float::F32.read(&panel[lane * size_of::<f32>()..]);
                 let scale = factor * micro.scale(header[lane]);
-                values.for_each(|(input, value)| *value = scale * micro.value(code(input)));
+                values.for_each(|(value, &code)| *value = scale * micro.value(code));
+            }
+        }
+    }
+}
+
+/// One row's codes in a group.
+fn read_codes(format: Format, words: &[u8], lane: usize, codes: &mut [u8]) {
+    let fours = words.as_chunks::<4>().0[lane..].iter().step_by(LANES);
+    match format {
+        Format::Micro(Micro::Mxfp8) => {
+            codes
+                .iter_mut()
+                .zip(words[lane..].iter().step_by(LANES))
+                .for_each(|(to, code)| *to = *code);
+        }
+        Format::Affine { bits: 8, .. } => {
+            codes.as_chunks_mut().0.iter_mut().zip(fours).for_each(|(to, four)| *to = *four);
+        }
+        _ => {
+            for (to, both) in codes.as_chunks_mut::<4>().0.as_chunks_mut().0.iter_mut().zip(fours) {
+                *to = [0, 4]
+                    .map(|shift| (u32::from_le_bytes(*both) >> shift & 0x0f0f_0f0f).to_le_bytes());
             }
         }
     }
