@@ -1,7 +1,6 @@
 //! Each architecture and weight format at the widths of a real model, beside the memory's bandwidth.
 
 use std::{
-    env,
     num::NonZeroUsize,
     path::{Path, PathBuf},
     thread,
@@ -19,6 +18,7 @@ use super::{
     random_model,
     throughput::{Tests, read_bandwidth},
 };
+use crate::cargo;
 
 /// Any pattern of layers repeats within this many.
 const FEWEST_LAYERS: u64 = 4;
@@ -33,6 +33,9 @@ pub struct Args {
     /// A larger model loses layers and vocabulary in proportion, down to 4 layers
     #[arg(long, value_name = "GB", default_value_t = 1.5)]
     size: f64,
+    /// Runs, each between two readings of the bandwidth; the one with the median share is shown
+    #[arg(long, value_name = "N", default_value = "3")]
+    rounds: NonZeroUsize,
     /// Measure prefill too
     #[arg(long)]
     prefill: bool,
@@ -91,12 +94,11 @@ pub fn run(args: &Args) -> Result<()> {
         ensure!(rows.iter().any(|row| row.0 == *name), "there is no row `{name}`");
     }
     let threads = thread::available_parallelism().map(NonZeroUsize::get)?;
-    let program = env::current_exe()?;
-    let target = program.ancestors().nth(2).context("xtask is not in a target folder")?;
+    let target = &cargo::target_folder()?;
     let binary = args.mlxchat.clone().map_or_else(|| build_release(target), Ok)?;
 
-    println!("| Model | Layers | Read a token | Prefill | Decode | Read | Bandwidth | Share |");
-    println!("|---|--:|--:|--:|--:|--:|--:|--:|");
+    println!("| Model | Layers | Read a token | Prefill | Decode | Bandwidth | Share |");
+    println!("|---|--:|--:|--:|--:|--:|--:|");
     for (name, mut json) in
         rows.into_iter().filter(|row| args.only.is_empty() || args.only.contains(&row.0))
     {
@@ -107,20 +109,27 @@ pub fn run(args: &Args) -> Result<()> {
         random_model::write(&scratch.path().join(model.size), &json, &config)?;
         let ours = Mlxchat::new(binary.clone(), scratch.path(), threads, scratch.path())?;
 
-        let before = read_bandwidth(threads)?;
-        let tests = Tests { prefill: args.prefill, decode: true, depth: 0, repeat: 3 };
-        let rates = ours.bench(model, tests).with_context(|| format!("cannot measure {name}"))?;
-        let bandwidth = before.midpoint(read_bandwidth(threads)?) / 1e9;
-        let (decode, bytes) =
-            (rates.decode_tok_s.context("nothing was decoded")?, footprint.read_per_token as f64);
-        let (prefill, read) = (
-            rates.prefill_tok_s.map_or(String::new(), |rate| format!("{rate:.0}")),
-            decode * bytes / 1e9,
-        );
+        let tests = Tests { prefill: args.prefill, decode: true, depth: 0, repeat: 1 };
+        let bytes = footprint.read_per_token as f64;
+        ours.pack(model).with_context(|| format!("cannot load {name}"))?;
+        let (mut rounds, mut before) = (Vec::new(), read_bandwidth(threads)?);
+        for _ in 0..args.rounds.get() {
+            let rates =
+                ours.bench(model, tests).with_context(|| format!("cannot measure {name}"))?;
+            let after = read_bandwidth(threads)?;
+            let decode = rates.decode_tok_s.context("nothing was decoded")?;
+            let bandwidth = before.midpoint(after);
+            rounds.push((decode * bytes / bandwidth, rates.prefill_tok_s, decode, bandwidth));
+            before = after;
+        }
+        rounds.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let (share, prefill, decode, bandwidth) = rounds[(rounds.len() - 1) / 2];
         println!(
-            "| {name} | {layers} | {:.0} MB | {prefill} | {decode:.1} | {read:.1} GB/s | {bandwidth:.1} GB/s | {:.0}% |",
+            "| {name} | {layers} | {:.0} MB | {} | {decode:.1} | {:.1} GB/s | {:.0}% |",
             bytes / 1e6,
-            100.0 * read / bandwidth
+            prefill.map_or(String::new(), |rate| format!("{rate:.0}")),
+            bandwidth / 1e9,
+            100.0 * share
         );
     }
     Ok(())
