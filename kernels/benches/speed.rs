@@ -92,8 +92,8 @@ fn main() -> Result<(), Box<dyn Error>> {
             for layer in 0..layers {
                 let pages = memory.chunks_mut(HEADS.page_bytes()).skip(layer).step_by(LAYERS);
                 let pages = pages.take((position + tokens).div_ceil(PAGE)).collect();
-                let mut span = Span { pages, dropped_pages: 0, rows: 0..tokens, position };
-                cpu.attention(&attention, &mut span, Some(queries), Some([keys; 2]), out);
+                let span = Span { pages, dropped_pages: 0, rows: 0..tokens, position };
+                cpu.attention(&attention, vec![span], Some(queries), Some([keys; 2]), out);
             }
         });
         let each = seconds * (LAYERS / layers) as f64 / tokens as f64;

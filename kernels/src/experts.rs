@@ -75,7 +75,9 @@ impl Cpu {
             row.copy_from_slice(x.row(choice / chosen));
         }
         let inner = inner.reuse(order.len() * first[0].0.layout.outputs);
+        let following = std::mem::take(&mut self.following);
         self.linears(&first, inputs, inner);
+        self.following = following;
         let results = results.reuse(order.len() * width);
         self.linears(&second, inner, results);
 

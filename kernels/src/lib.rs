@@ -36,6 +36,7 @@ pub use simd::Isa;
 pub struct Cpu {
     isa: Isa,
     pool: pool::Pool,
+    following: pool::Upcoming,
     activations: Buffer,
     bands: [Buffer; 2],
     attention: attention::Scratch,
@@ -48,6 +49,7 @@ impl Cpu {
         Ok(Self {
             isa,
             pool: pool::Pool::new(threads)?,
+            following: Default::default(),
             activations: Buffer::default(),
             bands: Default::default(),
             attention: Default::default(),

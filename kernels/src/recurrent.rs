@@ -1,16 +1,20 @@
 //! Layers that carry a state from token to token. Each reads one state and writes another, so that the
 //! old one stays a checkpoint.
 
+use std::ptr;
+
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::{
-    Cpu, Rows,
+    Buffer, Cpu, Rows,
     pool::Disjoint,
     simd::{LANES, Simd, dispatch, math, vectorized},
 };
 
 /// Keeps the length of a query or key of zeros from being 0.
 const LENGTH_EPS: f32 = 1e-6;
+
+const TASK_CHANNELS: usize = 1024;
 
 type Vector = [f32; LANES];
 
@@ -56,15 +60,21 @@ impl Cpu {
             Some(token) => x.row(token),
             None => &state.old[index * channels..][..channels],
         };
-        self.pool.for_chunks(out, channels, |token, out| {
-            match layer.bias {
-                Some(bias) => out.copy_from_slice(bias),
-                None => out.fill(0.0),
-            }
-            let out = out.as_chunks_mut().0;
-            dispatch!(isa, s => vectorized!(s, {
-                for (tap, weights) in layer.weight.chunks_exact(channels).enumerate() {
-                    let terms = weights.as_chunks().0.iter().zip(input(token + tap).as_chunks().0);
+        let (out, new) = (Disjoint::new(out), Disjoint::new(state.new));
+        self.pool.for_each(channels.div_ceil(TASK_CHANNELS), |task| {
+            let own = task * TASK_CHANNELS..channels.min((task + 1) * TASK_CHANNELS);
+            let of_row = |row: usize| row * channels + own.start..row * channels + own.end;
+            dispatch!(isa, s => vectorized!(s, for token in 0..tokens {
+                // SAFETY: each task has channels of its own.
+                let out = unsafe { out.part(of_row(token)) };
+                match layer.bias {
+                    Some(bias) => out.copy_from_slice(&bias[own.clone()]),
+                    None => out.fill(0.0),
+                }
+                let out = out.as_chunks_mut().0;
+                for tap in 0..=held {
+                    let (weights, values) = (&layer.weight[of_row(tap)], &input(token + tap)[own.clone()]);
+                    let terms = weights.as_chunks().0.iter().zip(values.as_chunks().0);
                     for (out, (weight, value)) in out.iter_mut().zip(terms) {
                         *out = s.lanes(s.mul_add(s.load(weight), s.load(value), s.load(out)));
                     }
@@ -75,10 +85,11 @@ impl Cpu {
                     }
                 }
             }));
+            for row in 0..held {
+                // SAFETY: as above.
+                unsafe { new.part(of_row(row)) }.copy_from_slice(&input(tokens + row)[own.clone()]);
+            }
         });
-        for (index, row) in state.new.chunks_exact_mut(channels).enumerate() {
-            row.copy_from_slice(input(tokens + index));
-        }
     }
 
     /// A row of `qkv` has the query, key and value heads. A row of `controls` has each value head's logit
@@ -116,24 +127,32 @@ impl Cpu {
             }
         });
 
-        // Values do not mix, so a task takes 16 of them through every token, within the core's own cache.
+        // Values do not mix, so 16 at a time go through every token, within the core's own cache.
         let (prepared, out) = (Rows::whole(prepared, stride), Disjoint::new(out));
-        let old: &[Vector] = cast_slice(state.old);
-        self.pool.for_chunks(cast_slice_mut::<_, Vector>(state.new), key_size, |task, memory| {
-            memory.copy_from_slice(&old[task * key_size..][..key_size]);
-            let (column, head) = (task * LANES, task * LANES / value_size);
+        let (old, head_vectors) =
+            (cast_slice::<_, Vector>(state.old), key_size * value_size / LANES);
+        self.pool.for_chunks(cast_slice_mut::<_, Vector>(state.new), head_vectors, |head, new| {
             let key_head = head / (heads / key_heads) * key_size;
+            let mut scratch = Buffer::default();
+            let memory = scratch.reuse::<Vector>(key_size);
             dispatch!(isa, s => vectorized!(s, {
-                for token in 0..tokens {
-                    let row = prepared.row(token);
-                    let (query, key) = (&row[key_head..][..key_size], &row[keys + key_head..][..key_size]);
-                    let factors = [row[2 * keys + 2 * head], row[2 * keys + 2 * head + 1]];
-                    let value = s.load(&math::padded(&qkv.row(token)[2 * keys + column..], 0.0));
-                    let read = delta_step(s, memory, query, key, value, factors);
-                    let start = token * width + column;
-                    // SAFETY: each task has columns of its own.
-                    let out = unsafe { out.part(start..start + LANES) };
-                    out.copy_from_slice(&s.lanes(s.div(read, s.splat((key_size as f32).sqrt()))));
+                let olds = old[head * head_vectors..].chunks_exact(key_size);
+                for (index, (new, old)) in new.chunks_exact_mut(key_size).zip(olds).enumerate() {
+                    memory.copy_from_slice(old);
+                    old.iter().for_each(|row| s.prefetch(ptr::from_ref(row).wrapping_add(key_size).cast()));
+                    let column = head * value_size + index * LANES;
+                    for token in 0..tokens {
+                        let row = prepared.row(token);
+                        let (query, key) = (&row[key_head..][..key_size], &row[keys + key_head..][..key_size]);
+                        let factors = [row[2 * keys + 2 * head], row[2 * keys + 2 * head + 1]];
+                        let value = s.load(&math::padded(&qkv.row(token)[2 * keys + column..], 0.0));
+                        let read = delta_step(s, memory, query, key, value, factors);
+                        let start = token * width + column;
+                        // SAFETY: each task has columns of its own.
+                        let out = unsafe { out.part(start..start + LANES) };
+                        out.copy_from_slice(&s.lanes(s.div(read, s.splat((key_size as f32).sqrt()))));
+                    }
+                    s.copy_past_caches(memory, new);
                 }
             }));
         });

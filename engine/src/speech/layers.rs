@@ -207,7 +207,7 @@ impl Runner {
         let (layer, position) = (Attention::new(memory.heads), memory.positions);
         self.cpu().attention(
             &layer,
-            &mut memory.span(position, rows),
+            vec![memory.span(position, rows)],
             None,
             Some(keys_and_values),
             &mut [],
@@ -222,7 +222,7 @@ impl Runner {
         let mut out = Signal::zeros(rows, queries.width);
         self.cpu().attention(
             &layer,
-            &mut memory.span(0, rows),
+            vec![memory.span(0, rows)],
             Some(queries),
             None,
             &mut out.values,

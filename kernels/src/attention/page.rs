@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable, cast, cast_slice_mut};
 
-use super::store::{Line, MAX_HEAD, PAGE, Page, VALUE_LIMIT, quantize};
+use super::store::{Line, MAX_HEAD, PAGE, Page, VALUE_LIMIT, head_bytes, quantize};
 use crate::simd::{LANES, Simd, math, unrolled};
 
 /// What the integer weights of a page's values may add up to, with room for each to round up.
@@ -46,12 +46,23 @@ pub fn attend<S: Simd, const R: usize>(
     let visible = |r: usize| within(queries[r].from)..within(queries[r].until);
     let (skipped, reach) = (visible(0).start / LANES, visible(R - 1).end);
 
+    // What a page holds before it is full lies in short stretches. Reading ahead would overshoot each, so the
+    // next head's are fetched instead.
+    let next_head = (reach < PAGE).then(|| head_bytes(size) / size_of::<Line>());
+    if let Some(lines) = next_head {
+        for scales in [page.key_scales, page.value_scales] {
+            scales[..reach]
+                .chunks(LANES)
+                .for_each(|line| s.prefetch(line.as_ptr().wrapping_add(lines * LANES).cast()));
+        }
+    }
+
     let mut rows = [&[][..]; R];
     for r in 0..R {
         rows[r] = &queries[r].pairs[..size / 2];
     }
     let mut dots = [[s.zero_int(); PAGE / LANES]; R];
-    multiply(s, rows, page.keys, size / 2, skipped..reach.div_ceil(LANES), &mut dots);
+    multiply(s, rows, page.keys, size / 2, skipped..reach.div_ceil(LANES), next_head, &mut dots);
 
     let mut weights = [[0; PAGE / 2]; R];
     let mut weight_scales = [0.0; R];
@@ -67,7 +78,15 @@ pub fn attend<S: Simd, const R: usize>(
     }
     for first in (0..size).step_by(PAGE) {
         let values = &page.values[first / LANES * PAGE / 2 + pairs.start..];
-        multiply(s, rows, values, PAGE / 2, 0..(size - first).min(PAGE) / LANES, &mut dots);
+        multiply(
+            s,
+            rows,
+            values,
+            PAGE / 2,
+            0..(size - first).min(PAGE) / LANES,
+            next_head,
+            &mut dots,
+        );
         for (r, partial) in partials.chunks_exact_mut(size + PARTIAL_EXTRA).enumerate() {
             for (out, &sum) in partial[first..size].as_chunks_mut().0.iter_mut().zip(&dots[r]) {
                 *out = s.lanes(s.mul(s.to_float(sum), s.splat(weight_scales[r])));
@@ -84,15 +103,16 @@ fn multiply<S: Simd, const R: usize>(
     lines: &[Line],
     stride: usize,
     columns: Range<usize>,
+    ahead: Option<usize>,
     out: &mut [Sums<S>; R],
 ) {
     let (columns, mut column) = (columns.end, columns.start);
     while const { S::ROOMY || R <= 2 } && column + 2 <= columns {
-        multiply_columns::<S, R, 2>(s, rows, lines, stride, column, out);
+        multiply_columns::<S, R, 2>(s, rows, lines, stride, column, ahead, out);
         column += 2;
     }
     for column in column..columns {
-        multiply_columns::<S, R, 1>(s, rows, lines, stride, column, out);
+        multiply_columns::<S, R, 1>(s, rows, lines, stride, column, ahead, out);
     }
 }
 
@@ -103,6 +123,7 @@ fn multiply_columns<S: Simd, const R: usize, const C: usize>(
     lines: &[Line],
     stride: usize,
     first: usize,
+    ahead: Option<usize>,
     out: &mut [Sums<S>; R],
 ) {
     let depth = rows[0].len();
@@ -113,7 +134,7 @@ fn multiply_columns<S: Simd, const R: usize, const C: usize>(
     for c in 0..C {
         columns[c] = &lines[(first + c) * stride..][..depth];
     }
-    let ahead = if stride > PREFETCH_LINES { PREFETCH_LINES } else { C * stride };
+    let ahead = ahead.unwrap_or(if stride > PREFETCH_LINES { PREFETCH_LINES } else { C * stride });
     let mut sums = [[s.zero_int(); C]; R];
     for k in 0..depth {
         for c in 0..C {

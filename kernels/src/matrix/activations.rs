@@ -58,17 +58,10 @@ pub fn tile_capacity<S: Simd>() -> usize {
     if S::ROOMY { 8 } else { 4 }
 }
 
-/// Splits tokens into tiles of 8, 4, 3, 2 or 1.
-pub fn tiles<S: Simd>(tokens: usize) -> Vec<Range<usize>> {
-    let mut start = 0;
-    let next = || {
-        let left = tokens - start;
-        let tile = start
-            ..start + if left >= tile_capacity::<S>() { tile_capacity::<S>() } else { left.min(4) };
-        start = tile.end;
-        (left > 0).then_some(tile)
-    };
-    std::iter::from_fn(next).collect()
+/// Splits tokens into as few tiles as can hold them.
+pub fn tiles<S: Simd>(tokens: usize) -> impl Iterator<Item = Range<usize>> {
+    let most = tile_capacity::<S>();
+    (0..tokens).step_by(most).map(move |start| start..tokens.min(start + most))
 }
 
 /// Enough for every instruction set.

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Cpu, Gating, Norm, Rows, Rowwise,
-    pool::Disjoint,
+    pool::{Disjoint, Upcoming},
     rowwise,
     simd::{LANES, Simd, dispatch, math, vectorized},
 };
@@ -49,6 +49,14 @@ impl Cpu {
     /// From `x`, `[tokens, inputs]`, to `out`, `[tokens, outputs]`.
     pub fn linear(&mut self, layer: &Linear<'_>, x: &[f32], out: &mut [f32]) {
         self.linears(&[(*layer, x.len() / layer.layout.inputs)], x, out);
+    }
+
+    /// Names the layer after the next one, whose weights can then be loaded while threads wait.
+    pub fn follow_with(&mut self, layer: &Linear<'_>) {
+        let layout = layer.bands.first().unwrap_or(&layer.layout);
+        let address = layer.packed.as_ptr().addr();
+        self.following =
+            Upcoming { address, tasks: layout.units(), piece_bytes: layout.panel_bytes() };
     }
 
     /// Layers of one shape, each for so many rows of `x` in turn: one job, if they share a format.
@@ -108,7 +116,7 @@ impl Cpu {
         assert_eq!(out.len(), x.len() / layout.inputs * layout.outputs);
         let (mut tiles, mut first_tiles, mut start) = (Vec::new(), vec![0], 0);
         for (_, tokens) in layers {
-            let own = activations::tiles::<S>(*tokens).into_iter();
+            let own = activations::tiles::<S>(*tokens);
             tiles.extend(own.map(|tile| start + tile.start..start + tile.end));
             first_tiles.push(tiles.len());
             start += tokens;
@@ -120,9 +128,12 @@ impl Cpu {
             vectorized!(s, activations::prepare(s, layout, *norm, rows, tile));
         });
 
-        let out = Disjoint::new(out);
+        self.pool.upcoming = mem::take(&mut self.following);
+        let (out, prepared, tiles, first_tiles) =
+            (Disjoint::new(out), &*prepared, &tiles[..], &first_tiles[..]);
         let (units, panel_bytes) = (layout.units(), layout.panel_bytes());
-        self.pool.for_each(layers.len() * units, |task| {
+        // Copies, since each reference that another core follows is a wait for it.
+        self.pool.for_each(layers.len() * units, move |task| {
             let (which, index) = (task / units, task % units);
             let (layer, own) = (&layers[which].0, first_tiles[which]..first_tiles[which + 1]);
             let panels = [index, units + index];
@@ -133,6 +144,9 @@ impl Cpu {
             for (tile, x) in prepared.chunks_exact(tile_words).enumerate() {
                 match tiles[tile].len() {
                     8 if S::ROOMY => unit.apply::<S, 8>(s, tiles, tile, x),
+                    7 if S::ROOMY => unit.apply::<S, 7>(s, tiles, tile, x),
+                    6 if S::ROOMY => unit.apply::<S, 6>(s, tiles, tile, x),
+                    5 if S::ROOMY => unit.apply::<S, 5>(s, tiles, tile, x),
                     4 => unit.apply::<S, 4>(s, tiles, tile, x),
                     3 => unit.apply::<S, 3>(s, tiles, tile, x),
                     2 => unit.apply::<S, 2>(s, tiles, tile, x),

@@ -14,7 +14,7 @@ use crate::simd::{LANES, Simd, unrolled, vectorized};
 
 /// Far enough ahead to hide the latency of memory, and across page boundaries, where the CPU's own
 /// prefetcher stops.
-const PREFETCH_BYTES: usize = 1024;
+const PREFETCH_BYTES: usize = 4096;
 
 type Vector = [u8; VECTOR_BYTES];
 pub type Sums<S, const T: usize> = [<S as Simd>::F; T];

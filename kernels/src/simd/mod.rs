@@ -98,6 +98,23 @@ pub trait Simd: Copy + Send + Sync {
     #[inline(always)]
     fn prefetch(self, _address: *const u8) {}
 
+    /// A copy that does not first read what it overwrites, for what will not be read soon.
+    #[inline(always)]
+    fn copy_past_caches(self, from: &[[f32; LANES]], to: &mut [[f32; LANES]]) {
+        #[cfg(target_arch = "x86_64")]
+        if let Ok(to) = bytemuck::try_cast_slice_mut::<_, std::arch::x86_64::__m128>(to) {
+            use std::arch::x86_64::{_mm_sfence, _mm_stream_ps};
+            // SAFETY: every x86-64 has these. `to` is aligned, and the fence comes before any other use of it.
+            return unsafe {
+                for (to, from) in to.iter_mut().zip(from.as_flattened().as_chunks::<4>().0) {
+                    _mm_stream_ps(std::ptr::from_mut(to).cast(), cast(*from));
+                }
+                _mm_sfence();
+            };
+        }
+        to.copy_from_slice(from);
+    }
+
     #[inline(always)]
     fn zero(self) -> Self::F {
         Zeroable::zeroed()
@@ -121,6 +138,17 @@ pub trait Simd: Copy + Send + Sync {
     #[inline(always)]
     fn int_lanes(self, a: Self::I) -> [i32; LANES] {
         cast(a)
+    }
+}
+
+/// Starts loading a line into the core's second cache.
+#[inline(always)]
+pub fn prefetch_far(_address: usize) {
+    // SAFETY: every x86-64 has it, and it cannot fault.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(std::ptr::without_provenance(_address));
     }
 }
 

@@ -37,9 +37,12 @@ fn run(
     let heads = layer.heads;
     let mut out = vec![f32::NAN; positions.len() * heads.query * heads.size];
     let dropped_pages = (positions.start + 1).saturating_sub(layer.window) / PAGE;
-    let pages = store.chunks_mut(heads.page_bytes()).skip(dropped_pages).collect();
-    let mut span =
-        Span { pages, dropped_pages, rows: 0..positions.len(), position: positions.start };
+    let mut attend = |layer: &Attention<'_>, queries, appended| {
+        let pages = store.chunks_mut(heads.page_bytes()).skip(dropped_pages).collect();
+        let span =
+            Span { pages, dropped_pages, rows: 0..positions.len(), position: positions.start };
+        cpu.attention(layer, vec![span], queries, appended, &mut out);
+    };
     let rotation =
         Rotation::new(&FREQUENCIES, MAGNITUDE, positions.clone().map(|at| (at, query_gain(at))));
     let layer = Attention { rotation: Some(&rotation), ..*layer };
@@ -47,10 +50,10 @@ fn run(
         (Rows::whole(qkv, width(&layer)).skip(positions.start), heads.kv * heads.size);
     let appended = [0, keys].map(|start| qkv.columns(query_width(&layer) + start, keys));
     if layer.fixed_length.is_some() {
-        cpu.attention(&layer, &mut span, None, Some(appended), &mut []);
-        cpu.attention(&layer, &mut span, Some(qkv), None, &mut out);
+        attend(&layer, None, Some(appended));
+        attend(&layer, Some(qkv), None);
     } else {
-        cpu.attention(&layer, &mut span, Some(qkv), Some(appended), &mut out);
+        attend(&layer, Some(qkv), Some(appended));
     }
     out
 }
@@ -140,6 +143,45 @@ fn attention_matches_the_slow_one_however_it_is_split() {
                 assert!(split == whole, "{isa}, case {case}, chunks of {chunk}");
             }
         }
+    }
+}
+
+#[test]
+fn sequences_in_one_call_get_what_each_gets_alone() {
+    let layer = Attention::new(Heads { query: 4, kv: 2, size: 32 });
+    let (heads, qkv) = (layer.heads, values(4, TOKENS * width(&layer)));
+    // The second crosses into a new page, and so takes two rounds.
+    let steps = [7..8, 250..290, 530..531, 0..3];
+    let positions = || steps.iter().cloned().flatten();
+    let rotation =
+        Rotation::new(&FREQUENCIES, MAGNITUDE, positions().map(|at| (at, query_gain(at))));
+    let fed: Vec<f32> =
+        positions().flat_map(|at| &qkv[at * width(&layer)..][..width(&layer)]).copied().collect();
+    let fed = Rows::whole(&fed, width(&layer));
+    for (isa, mut cpu) in cpus(3) {
+        let (mut stores, mut want, mut spans) =
+            (steps.each_ref().map(|_| empty(heads)), Vec::new(), Vec::new());
+        let mut row = 0;
+        for (store, step) in stores.iter_mut().zip(&steps) {
+            run(&mut cpu, &layer, store, &qkv, 0..step.start);
+            want.extend(
+                run(&mut cpu, &layer, &mut empty(heads), &qkv, 0..step.end)
+                    .drain(step.start * 128..),
+            );
+            let pages = store.chunks_mut(heads.page_bytes()).collect();
+            spans.push(Span {
+                pages,
+                dropped_pages: 0,
+                rows: row..row + step.len(),
+                position: step.start,
+            });
+            row += step.len();
+        }
+        let (mut got, appended) =
+            (vec![f32::NAN; want.len()], [128, 192].map(|start| fed.columns(start, 64)));
+        let layer = Attention { rotation: Some(&rotation), ..layer };
+        cpu.attention(&layer, spans, Some(fed), Some(appended), &mut got);
+        assert!(got == want, "{isa}");
     }
 }
 

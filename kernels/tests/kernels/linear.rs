@@ -211,7 +211,7 @@ fn a_fused_layer_matches_the_slow_one_and_each_token_its_own_run() {
                     error < if rounds_inputs { 0.015 } else { 1e-5 },
                     "{isa} {layout:?}: {error}"
                 );
-                for tokens in [0, 1, 2, 3, 4, 6] {
+                for tokens in 0..=7 {
                     let fewer = run(&mut single, &layer, &x[..tokens * INPUTS]);
                     assert_eq!(fewer, got[..tokens * outputs], "{isa} {layout:?}, {tokens} tokens");
                 }

@@ -23,7 +23,7 @@ use super::{
     memory::{MemoryLayout, Passing},
     pages::{PageLayout, Pages},
 };
-use crate::backend::{Cache, cache::Kept, unpoisoned};
+use crate::backend::{Cache, cache::Kept};
 
 /// For all chats together.
 const LIMIT_BYTES: u64 = 4_000_000_000;
@@ -146,10 +146,10 @@ impl<'a> KvFile<'a> {
             if !read_section(&file, offset, self.keys[end - 1], &mut section) {
                 return;
             }
-            let state = passing.state.insert(self.layout.new_state());
-            unpoisoned(&state.floats)
-                .reuse(section.len() - HEADER_BYTES)
-                .copy_from_slice(&section[HEADER_BYTES..]);
+            let Ok(state) = self.layout.new_state() else { return };
+            let floats = &section[HEADER_BYTES..];
+            state.lock()[..floats.len()].copy_from_slice(floats);
+            passing.state = Some(state);
         } else if self.state_bytes() > 0 {
             return;
         }
@@ -237,7 +237,7 @@ impl<'a> KvFile<'a> {
         for (slot, kept) in (0..).zip(latest.into_iter().chain(storable.find(|kept| kept.pinned))) {
             let Some(state) = &kept.passing.state else { continue };
             section.resize(HEADER_BYTES, 0);
-            section.extend_from_slice(unpoisoned(&state.floats).values());
+            section.extend_from_slice(&state.lock()[..self.layout.state_floats * size_of::<f32>()]);
             let key = self.keys[kept.position / KV_BLOCK - 1];
             write_section(
                 &file,

@@ -3,17 +3,17 @@
 use std::{
     io, mem,
     ops::Range,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
-use kernels::Buffer;
+use memmap2::MmapMut;
 use prompt::model::Layer;
 
 use super::pages::{PageLayout, Pages};
-use crate::backend::{Cache, Kv, unpoisoned};
-
-/// Enough for a decode step to find one waiting. Fresh memory would cost a page fault for every 4 kB.
-const SPARE_STATES: usize = 2;
+use crate::{
+    backend::{Cache, Kv, unpoisoned},
+    platform,
+};
 
 impl Kv for Pages {
     type Passing = Passing;
@@ -28,15 +28,29 @@ pub struct Passing {
 
 /// Every recurrent layer's state after one step. Only that step writes to it.
 pub struct State {
-    pub floats: Mutex<Buffer>,
-    spares: Arc<Mutex<Vec<Buffer>>>,
+    memory: Arc<Mutex<MmapMut>>,
+    spares: Arc<Mutex<Spares>>,
+}
+
+/// The memory of states that are gone. Fresh memory would have to be faulted in and zeroed at every step.
+#[derive(Default)]
+struct Spares {
+    memory: Vec<Arc<Mutex<MmapMut>>>,
+    most: usize,
+}
+
+impl State {
+    /// It may be longer than the state.
+    pub fn lock(&self) -> MutexGuard<'_, MmapMut> {
+        unpoisoned(&self.memory)
+    }
 }
 
 impl Drop for State {
     fn drop(&mut self) {
         let mut spares = unpoisoned(&self.spares);
-        if spares.len() < SPARE_STATES {
-            spares.push(mem::take(&mut unpoisoned(&self.floats)));
+        if spares.memory.len() < spares.most {
+            spares.memory.push(Arc::clone(&self.memory));
         }
     }
 }
@@ -48,7 +62,7 @@ pub struct MemoryLayout {
     pub state_floats: usize,
     /// Each layer's bytes of a page, or floats of a state.
     pub places: Vec<Range<usize>>,
-    spare_states: Arc<Mutex<Vec<Buffer>>>,
+    spare_states: Arc<Mutex<Spares>>,
 }
 
 /// What a step reads and writes of one sequence.
@@ -79,17 +93,30 @@ impl MemoryLayout {
         layout
     }
 
-    /// Its floats have no length yet.
-    pub fn new_state(&self) -> Arc<State> {
-        let floats = Mutex::new(unpoisoned(&self.spare_states).pop().unwrap_or_default());
-        Arc::new(State { floats, spares: Arc::clone(&self.spare_states) })
+    /// It holds whatever was there before.
+    pub fn new_state(&self) -> io::Result<Arc<State>> {
+        let spare = unpoisoned(&self.spare_states).memory.pop();
+        let memory = match spare {
+            Some(memory) => memory,
+            None => {
+                Arc::new(Mutex::new(platform::large_memory(self.state_floats * size_of::<f32>())?))
+            }
+        };
+        Ok(Arc::new(State { memory, spares: Arc::clone(&self.spare_states) }))
+    }
+
+    /// Keeps enough spare states for each of a step's `sequences` to find one waiting.
+    pub fn keep_spares_for(&self, sequences: usize) {
+        let mut spares = unpoisoned(&self.spare_states);
+        spares.most = sequences + 1;
+        spares.memory.truncate(sequences + 1);
     }
 
     /// Makes room for a step that has begun.
     pub fn access(&self, cache: &mut Cache<Pages>, written: Range<usize>) -> io::Result<Access> {
         cache.lasting.prepare(&self.plain, 0, written.clone())?;
         cache.passing.ring.prepare(&self.ring, cache.ring_start, written)?;
-        let new_state = (self.state_floats > 0).then(|| self.new_state());
+        let new_state = (self.state_floats > 0).then(|| self.new_state()).transpose()?;
         let old_state = mem::replace(&mut cache.passing.state, new_state.clone());
         Ok(Access {
             plain: cache.lasting.clone(),

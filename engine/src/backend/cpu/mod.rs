@@ -96,6 +96,7 @@ impl Backend for CpuBackend {
         options: &StepOptions<'_>,
     ) -> mlx_bridge::Result<Array> {
         let (batch, tokens) = Batch::begin(feeds, |rows| rows)?;
+        self.0.memory.keep_spares_for(feeds.len());
         let access = |(feed, span): (usize, super::Span)| {
             self.0.memory.access(feeds[feed].cache, span.positions())
         };

@@ -118,6 +118,10 @@ impl Pages {
         Ok(())
     }
 
+    pub fn are_shared(&self) -> bool {
+        self.pages.iter().any(|page| page.shared.load(Ordering::Relaxed))
+    }
+
     pub fn lock(&self) -> Vec<MutexGuard<'_, MmapMut>> {
         self.pages.iter().map(|page| unpoisoned(&page.memory)).collect()
     }

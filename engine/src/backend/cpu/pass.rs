@@ -1,7 +1,7 @@
 //! Runs a model's operations on the kernels, on MLX's worker thread.
 
 use std::{
-    mem,
+    iter, mem,
     ops::Range,
     sync::{
         Arc,
@@ -9,6 +9,7 @@ use std::{
     },
 };
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use kernels::{
     Buffer, Convolution, Cpu, DeltaRule, Experts, Gating, Heads, Linear, Norm, Rotation, Rows,
     Rowwise, State,
@@ -66,6 +67,9 @@ impl Pass {
             if self.interrupt.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
                 return;
             }
+            if matches!(node.op, Op::Linear { .. } | Op::Experts(_)) {
+                running.name_next_weights(cpu, &nodes[index + 1..]);
+            }
             let mut out = spares.pop().unwrap_or_default();
             let rows = if node.wanted_only { self.batch.wanted.len() } else { tokens.len() };
             running.compute(cpu, node, out.reuse(rows * node.width));
@@ -103,6 +107,14 @@ impl Running<'_> {
         let graph = &self.shared.graph;
         let layer = self.shared.weights.linear(graph.places[matrix].start + expert);
         Linear { gating: graph.model.matrices[matrix].gating.map_or(layer.gating, gating), ..layer }
+    }
+
+    /// Which experts come next is not known yet.
+    fn name_next_weights(&self, cpu: &mut Cpu, later: &[Node]) {
+        let next = later.iter().find(|node| matches!(node.op, Op::Linear { .. } | Op::Experts(_)));
+        if let Some(&Node { op: Op::Linear { matrix, .. }, .. }) = next {
+            cpu.follow_with(&self.linear(matrix, 0));
+        }
     }
 
     fn compute(&self, cpu: &mut Cpu, node: &Node, out: &mut [f32]) {
@@ -190,13 +202,25 @@ impl Running<'_> {
             gated: attention.gated,
         };
         let appended = node.writes().map(|_| [1, 2].map(|index| self.rows(node.inputs[index])));
-        for (sequence, Span { rows, position, .. }) in self.pass.batch.spans(node.wanted_only) {
-            let (memory, place) = (&self.pass.memory[sequence], self.place(attention.layer));
-            let held = if sliding { &memory.ring } else { &memory.plain };
-            let mut locked = held.lock();
-            let pages = locked.iter_mut().map(|page| &mut page[place.clone()]).collect();
-            let mut span = kernels::Span { pages, dropped_pages: held.dropped, rows, position };
-            cpu.attention(&layer, &mut span, Some(self.rows(node.inputs[0])), appended, out);
+        let with_pages = |(sequence, span): (usize, Span)| {
+            let memory = &self.pass.memory[sequence];
+            (span, if sliding { &memory.ring } else { &memory.plain })
+        };
+        let mut spans = self.pass.batch.spans(node.wanted_only).map(with_pages).peekable();
+        let place = self.place(attention.layer);
+        while let Some(first) = spans.next() {
+            // A page can be locked only once, so of the sequences that may share some, one goes at a time.
+            let others = iter::from_fn(|| spans.next_if(|(_, pages)| !pages.are_shared()));
+            let together = iter::once(first).chain(others);
+            let mut locked: Vec<_> =
+                together.map(|(span, pages)| (span, pages.dropped, pages.lock())).collect();
+            let spans = locked.iter_mut().map(|(span, dropped, pages)| kernels::Span {
+                pages: pages.iter_mut().map(|page| &mut page[place.clone()]).collect(),
+                dropped_pages: *dropped,
+                rows: span.rows.clone(),
+                position: span.position,
+            });
+            cpu.attention(&layer, spans.collect(), Some(self.rows(node.inputs[0])), appended, out);
         }
     }
 
@@ -211,12 +235,13 @@ impl Running<'_> {
         for (sequence, Span { rows, .. }) in self.pass.batch.spans(false) {
             let (memory, place) = (&self.pass.memory[sequence], self.place(layer));
             let [old, mut new] = [&memory.old_state, &memory.new_state]
-                .map(|state| state.as_ref().map(|state| unpoisoned(&state.floats)));
-            let floats = self.shared.memory.state_floats;
+                .map(|state| state.as_ref().map(|state| state.lock()));
             let zeros = vec![0.0; if old.is_none() { place.len() } else { 0 }];
             let state = State {
-                old: old.as_ref().map_or(&zeros[..], |old| &old.values()[place.clone()]),
-                new: new.as_mut().map_or(&mut [][..], |new| &mut new.reuse(floats)[place.clone()]),
+                old: old.as_ref().map_or(&zeros[..], |old| &cast_slice(old)[place.clone()]),
+                new: new
+                    .as_mut()
+                    .map_or(&mut [][..], |new| &mut cast_slice_mut(new)[place.clone()]),
             };
             kernel(state, rows.start, &mut out[rows.start * node.width..rows.end * node.width]);
         }
