@@ -1,23 +1,21 @@
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
+use crate::simd::Aligned;
+
 /// Work memory that is reused from call to call. It starts on a cache line, so that no vector is split
 /// between two.
 #[derive(Default)]
 pub struct Buffer {
-    lines: Vec<Line>,
+    lines: Vec<Aligned>,
     bytes: usize,
 }
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(64))]
-struct Line([u8; 64]);
 
 impl Buffer {
     /// `len` values, which hold whatever was there before.
     pub fn reuse<T: Pod>(&mut self, len: usize) -> &mut [T] {
         self.bytes = len * size_of::<T>();
         if size_of_val(&self.lines[..]) < self.bytes {
-            self.lines = vec![Line::zeroed(); self.bytes.div_ceil(size_of::<Line>())];
+            self.lines = vec![Aligned::zeroed(); self.bytes.div_ceil(size_of::<Aligned>())];
         }
         cast_slice_mut(&mut cast_slice_mut::<_, u8>(&mut self.lines)[..self.bytes])
     }

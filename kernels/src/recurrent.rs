@@ -1,14 +1,14 @@
 //! Layers that carry a state from token to token. Each reads one state and writes another, so that the
 //! old one stays a checkpoint.
 
-use std::ptr;
+use std::cell::Cell;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::{
     Buffer, Cpu, Rows,
     pool::Disjoint,
-    simd::{LANES, Simd, dispatch, math, vectorized},
+    simd::{Aligned, LANES, Simd, dispatch, math, vectorized},
 };
 
 /// Keeps the length of a query or key of zeros from being 0.
@@ -21,6 +21,7 @@ type Vector = [f32; LANES];
 pub struct State<'a> {
     /// All zeros before the first token.
     pub old: &'a [f32],
+    /// Aligned to 64 bytes.
     pub new: &'a mut [f32],
 }
 
@@ -131,62 +132,87 @@ impl Cpu {
         let (prepared, out) = (Rows::whole(prepared, stride), Disjoint::new(out));
         let (old, head_vectors) =
             (cast_slice::<_, Vector>(state.old), key_size * value_size / LANES);
-        self.pool.for_chunks(cast_slice_mut::<_, Vector>(state.new), head_vectors, |head, new| {
+        self.pool.for_chunks(cast_slice_mut::<_, Aligned>(state.new), head_vectors, |head, new| {
             let key_head = head / (heads / key_heads) * key_size;
             let mut scratch = Buffer::default();
-            let memory = scratch.reuse::<Vector>(key_size);
+            let between = scratch.reuse::<Vector>(if tokens > 1 { key_size } else { 0 });
             dispatch!(isa, s => vectorized!(s, {
                 let olds = old[head * head_vectors..].chunks_exact(key_size);
                 for (index, (new, old)) in new.chunks_exact_mut(key_size).zip(olds).enumerate() {
-                    memory.copy_from_slice(old);
-                    old.iter().for_each(|row| s.prefetch(ptr::from_ref(row).wrapping_add(key_size).cast()));
                     let column = head * value_size + index * LANES;
+                    if tokens > 1 {
+                        between.copy_from_slice(old);
+                    }
                     for token in 0..tokens {
                         let row = prepared.row(token);
-                        let (query, key) = (&row[key_head..][..key_size], &row[keys + key_head..][..key_size]);
-                        let factors = [row[2 * keys + 2 * head], row[2 * keys + 2 * head + 1]];
-                        let value = s.load(&math::padded(&qkv.row(token)[2 * keys + column..], 0.0));
-                        let read = delta_step(s, memory, query, key, value, factors);
+                        let step = Step {
+                            query: &row[key_head..][..key_size],
+                            key: &row[keys + key_head..][..key_size],
+                            value: math::padded(&qkv.row(token)[2 * keys + column..], 0.0),
+                            decay: row[2 * keys + 2 * head],
+                            strength: row[2 * keys + 2 * head + 1],
+                        };
+                        let read = if token + 1 < tokens {
+                            let cells = Cell::from_mut(&mut *between).as_slice_of_cells();
+                            step.apply(s, #[inline(always)] |at| cells[at].get(), #[inline(always)] |at, row| cells[at].set(s.lanes(row)))
+                        } else {
+                            let held = if tokens > 1 { &*between } else { old };
+                            step.apply(s, #[inline(always)] |at| held[at], #[inline(always)] |at, row| {
+                                s.prefetch(old.as_ptr().wrapping_add(key_size + at).cast());
+                                // SAFETY: nothing reads `new` before the end of the task.
+                                unsafe { s.stream(row, &mut new[at]) }
+                            })
+                        };
                         let start = token * width + column;
                         // SAFETY: each task has columns of its own.
                         let out = unsafe { out.part(start..start + LANES) };
                         out.copy_from_slice(&s.lanes(s.div(read, s.splat((key_size as f32).sqrt()))));
                     }
-                    s.copy_past_caches(memory, new);
                 }
+                s.end_streams();
             }));
         });
     }
 }
 
-/// Decays `memory`, moves what it holds for `key` towards `value`, and reads it with `query`.
-#[inline(always)]
-fn delta_step<S: Simd>(
-    s: S,
-    memory: &mut [Vector],
-    query: &[f32],
-    key: &[f32],
-    value: S::F,
-    [decay, strength]: [f32; 2],
-) -> S::F {
-    // Four sums hide the latency of an addition.
-    let (memory, key, query) =
-        (memory.as_chunks_mut::<4>().0, key.as_chunks::<4>().0, query.as_chunks::<4>().0);
+/// One token's part in the delta rule, for 16 values.
+struct Step<'a> {
+    query: &'a [f32],
+    key: &'a [f32],
+    value: Vector,
+    decay: f32,
+    strength: f32,
+}
 
-    let (decay, mut held, mut read) = (s.splat(decay), [s.zero(); 4], [s.zero(); 4]);
-    for (rows, key) in memory.iter().zip(key) {
-        for i in 0..4 {
-            held[i] = s.mul_add(s.load(&rows[i]), s.splat(key[i]), held[i]);
+impl Step<'_> {
+    /// Decays the memory, moves what it holds for the key towards the value, and reads it with the query.
+    #[inline(always)]
+    fn apply<S: Simd>(
+        &self,
+        s: S,
+        old: impl Fn(usize) -> Vector,
+        mut new: impl FnMut(usize, S::F),
+    ) -> S::F {
+        // Four sums hide the latency of an addition.
+        let (key, query) = (self.key.as_chunks::<4>().0, self.query.as_chunks::<4>().0);
+        let (decay, mut held, mut read) = (s.splat(self.decay), [s.zero(); 4], [s.zero(); 4]);
+        for (four, key) in key.iter().enumerate() {
+            for i in 0..4 {
+                held[i] = s.mul_add(s.load(&old(4 * four + i)), s.splat(key[i]), held[i]);
+            }
         }
-    }
-    let change = s.mul(s.sub(value, s.mul(total(s, held), decay)), s.splat(strength));
-    for ((rows, key), query) in memory.iter_mut().zip(key).zip(query) {
-        for i in 0..4 {
-            let row = s.mul_add(change, s.splat(key[i]), s.mul(s.load(&rows[i]), decay));
-            (rows[i], read[i]) = (s.lanes(row), s.mul_add(row, s.splat(query[i]), read[i]));
+        let change =
+            s.mul(s.sub(s.load(&self.value), s.mul(total(s, held), decay)), s.splat(self.strength));
+        for (four, (key, query)) in key.iter().zip(query).enumerate() {
+            for i in 0..4 {
+                let row =
+                    s.mul_add(change, s.splat(key[i]), s.mul(s.load(&old(4 * four + i)), decay));
+                read[i] = s.mul_add(row, s.splat(query[i]), read[i]);
+                new(4 * four + i, row);
+            }
         }
+        total(s, read)
     }
-    total(s, read)
 }
 
 fn softplus(x: f32) -> f32 {

@@ -2,7 +2,7 @@ use std::arch::{asm, x86_64::*};
 
 use bytemuck::cast;
 
-use super::{LANES, Simd, intrinsics};
+use super::{Aligned, LANES, Simd, intrinsics};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Avx2(());
@@ -109,5 +109,15 @@ impl Simd for Avx2 {
         };
 
         fn prefetch(address: *const u8) = _mm_prefetch::<_MM_HINT_T0>(address.cast());
+        fn end_streams() = _mm_sfence();
+    }
+
+    #[inline(always)]
+    unsafe fn stream(self, a: F, to: &mut Aligned) {
+        // SAFETY: `detect` found these instructions, `to` is aligned, and the caller sees to the fence.
+        unsafe {
+            _mm256_stream_ps(to.0.as_mut_ptr(), a[0]);
+            _mm256_stream_ps(to.0.as_mut_ptr().add(8), a[1]);
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::{
 use bytemuck::cast;
 use half::bf16;
 
-use super::{LANES, Simd, intrinsics, math};
+use super::{Aligned, LANES, Simd, intrinsics, math};
 
 /// AVX-512 with VNNI, and with the bfloat16 dot product if `BF16`.
 #[derive(Clone, Copy, Debug)]
@@ -96,6 +96,13 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
         fn dot2(sum: I, weights: I, x: i32) -> I = _mm512_dpwssd_epi32(sum, weights, _mm512_set1_epi32(x));
 
         fn prefetch(address: *const u8) = _mm_prefetch::<_MM_HINT_T0>(address.cast());
+        fn end_streams() = _mm_sfence();
+    }
+
+    #[inline(always)]
+    unsafe fn stream(self, a: F, to: &mut Aligned) {
+        // SAFETY: `detect` found these instructions, `to` is aligned, and the caller sees to the fence.
+        unsafe { _mm512_stream_ps(to.0.as_mut_ptr(), a) }
     }
 
     #[inline(always)]

@@ -12,6 +12,10 @@ use bytemuck::{Pod, Zeroable, cast};
 
 pub const LANES: usize = 16;
 
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub struct Aligned(pub [f32; LANES]);
+
 /// A value of an implementing type proves that the CPU has its instructions.
 pub trait Simd: Copy + Send + Sync {
     type F: Pod;
@@ -98,22 +102,17 @@ pub trait Simd: Copy + Send + Sync {
     #[inline(always)]
     fn prefetch(self, _address: *const u8) {}
 
-    /// A copy that does not first read what it overwrites, for what will not be read soon.
+    /// A store that does not first read what it overwrites, for what will not be read soon.
+    ///
+    /// # Safety
+    /// [`Simd::end_streams`] must come before any other use of `to`.
     #[inline(always)]
-    fn copy_past_caches(self, from: &[[f32; LANES]], to: &mut [[f32; LANES]]) {
-        #[cfg(target_arch = "x86_64")]
-        if let Ok(to) = bytemuck::try_cast_slice_mut::<_, std::arch::x86_64::__m128>(to) {
-            use std::arch::x86_64::{_mm_sfence, _mm_stream_ps};
-            // SAFETY: every x86-64 has these. `to` is aligned, and the fence comes before any other use of it.
-            return unsafe {
-                for (to, from) in to.iter_mut().zip(from.as_flattened().as_chunks::<4>().0) {
-                    _mm_stream_ps(std::ptr::from_mut(to).cast(), cast(*from));
-                }
-                _mm_sfence();
-            };
-        }
-        to.copy_from_slice(from);
+    unsafe fn stream(self, a: Self::F, to: &mut Aligned) {
+        *to = cast(a);
     }
+
+    #[inline(always)]
+    fn end_streams(self) {}
 
     #[inline(always)]
     fn zero(self) -> Self::F {

@@ -2,8 +2,8 @@
 
 use bytemuck::cast_slice;
 use kernels::{
-    Convolution, Cpu, DeltaRule, Experts, Float, Floats, Format, Gating, Layout, Linear, Norm,
-    Rows, Rowwise, Source, State, Stored,
+    Buffer, Convolution, Cpu, DeltaRule, Experts, Float, Floats, Format, Gating, Layout, Linear,
+    Norm, Rows, Rowwise, Source, State, Stored,
 };
 
 use crate::{cpus, relative_error, values};
@@ -119,8 +119,11 @@ fn check_recurrent(
         let results = [TOKENS, 1, 2, 5].map(|chunk| {
             let (mut state, mut got) = (vec![0.0; state_len], vec![f32::NAN; want.len()]);
             for (index, out) in got.chunks_mut(chunk * width).enumerate() {
-                let old = std::mem::replace(&mut state, vec![f32::NAN; state_len]);
-                step(&mut cpu, State { old: &old, new: &mut state }, index * chunk, out);
+                let mut aligned = Buffer::default();
+                let new = aligned.reuse(state_len);
+                new.fill(f32::NAN);
+                step(&mut cpu, State { old: &state, new }, index * chunk, out);
+                state.copy_from_slice(aligned.values());
             }
             got
         });
