@@ -22,7 +22,7 @@ const MOST_UNITS: f32 = 32_000.0;
 pub struct Run<const FOURS: usize> {
     pub fours: [i32; FOURS],
     /// What a byte counts in the token's units: a float, or where sums are two `i16` (see
-    /// [`Simd::dot4_small`]) an `i16` for each, so that one instruction widens, scales and adds them.
+    /// [`Simd::dot4`]) an `i16` for each, so that one instruction widens, scales and adds them.
     pub steps: i32,
     /// For affine weights, the sum of the inputs from the start of the group to the end of this run, which
     /// the group's bias is multiplied by. For E2M1, what cancels the table's offset.
@@ -39,6 +39,7 @@ pub fn run_inputs<S: Simd>(format: Format) -> usize {
     match format {
         Format::Float(_) | Format::Micro(Micro::Mxfp8) => 0,
         Format::Affine { bits: 4, group, .. } if S::NARROW_PAIRS && group.is_multiple_of(64) => 64,
+        Format::Affine { bits: 8, .. } if S::NARROW_PAIRS => 16,
         Format::Affine { .. } => 32,
         Format::Micro(micro) => micro.group(),
     }
@@ -136,9 +137,11 @@ impl Token<'_> {
             Format::Affine { bits, group, .. } => (u8::MAX >> (8 - bits), group, 1.0),
             _ => (2 * E2M1_OFFSET, 4 * FOURS, -f32::from(E2M1_OFFSET)),
         };
-        let in_halves = S::NARROW_PAIRS && top < 128;
-        // What a half's bytes of one sign may add up to, before each is rounded up by as much as ½.
-        let most_sum = (i16::MAX / i16::from(top)) as f32 - FOURS as f32;
+
+        // What a half's bytes of one sign may add up to, before each is rounded up by as much as ½. It is a
+        // multiple of their number, so that equal inputs are not all rounded the same way.
+        let room = (i16::MAX / i16::from(top)) as usize - FOURS;
+        let most_sum = (room - room % (2 * FOURS)) as f32;
         let (units, runs) = tile.split_at_mut(self.tokens);
         let count = self.values.len() * 4 / FOURS;
         let runs: &mut [Run<FOURS>] =
@@ -147,8 +150,11 @@ impl Token<'_> {
         let mut largest = s.zero_int();
         for (run, out) in runs.chunks_exact_mut(self.tokens).enumerate() {
             let values = &self.run::<S, FOURS>(s, run)[..FOURS / 4];
-            let steps =
-                if in_halves { steps_of_halves(s, values, most_sum) } else { step(s, values) };
+            let steps = if S::NARROW_PAIRS {
+                steps_of_halves(s, values, most_sum)
+            } else {
+                step(s, values)
+            };
             largest = s.max_int(largest, math::sizes(s, steps));
             // Every four lanes are alike, and wait where the bytes will go.
             out[self.index].fours[..4].copy_from_slice(&s.int_lanes(cast(steps))[..4]);
@@ -162,7 +168,7 @@ impl Token<'_> {
         for (run, out) in runs.chunks_exact_mut(self.tokens).enumerate() {
             let out = &mut out[self.index];
             let least = s.mul(cast([out.fours.as_chunks::<4>().0[0]; 4]), per_unit);
-            let steps = if in_halves {
+            let steps = if S::NARROW_PAIRS {
                 let whole = s.round(s.add(least, s.splat(0.51)));
                 out.steps = s.int_lanes(whole)[0] | s.int_lanes(whole)[2] << 16;
                 s.to_float(whole)
@@ -203,16 +209,12 @@ fn step<S: Simd>(s: S, values: &[S::F]) -> S::F {
     let mut most = s.zero_int();
     for &vector in values {
         most = s.max_int(most, math::sizes(s, vector));
-        if S::NARROW_PAIRS {
-            // It makes the steps about a fifth coarser, and the product half as fast again.
-            most = s.max_int(most, math::sizes(s, s.add(vector, s.swap(vector, 1))));
-        }
     }
     s.mul(across(s, cast(most), [8, 4, 2, 1], larger), s.splat(1.0 / 127.0))
 }
 
-/// The finest step for each lane's sum of 16 bits. Only inputs that are nearly all alike come up against
-/// `most_sum`.
+/// The finest step for each lane's sum of 16 bits. At 4 bits, only inputs that are nearly all alike come
+/// up against `most_sum`.
 #[inline(always)]
 fn steps_of_halves<S: Simd>(s: S, values: &[S::F], most_sum: f32) -> S::F {
     const HALF: [usize; 3] = [8, 4, 1];

@@ -124,6 +124,9 @@ fn plain_products<S: Simd, const P: usize, const T: usize>(
         Format::Affine { bits: 4, .. } => {
             vectorized!(s, *sums = integers::<S, NIBBLES, 8, P, T>(s, format, panels, x, ahead))
         }
+        Format::Affine { .. } if S::NARROW_PAIRS => {
+            vectorized!(s, *sums = integers::<S, BYTES, 4, P, T>(s, format, panels, x, ahead))
+        }
         Format::Affine { .. } => {
             vectorized!(s, *sums = integers::<S, BYTES, 8, P, T>(s, format, panels, x, ahead))
         }
@@ -287,7 +290,7 @@ fn integers<S: Simd, const CODES: u8, const FOURS: usize, const P: usize, const 
             };
             let mut new = sums[p];
             unrolled!(t in T => {
-                let mut dot = if S::NARROW_PAIRS && CODES != BYTES {
+                let mut dot = if S::NARROW_PAIRS {
                     s.to_float(s.product2(dots[p][t], x[t].steps))
                 } else {
                     s.mul(s.to_float(dots[p][t]), s.splat(cast(x[t].steps)))
@@ -344,10 +347,7 @@ fn dots<S: Simd, const CODES: u8, const FOURS: usize, const P: usize, const T: u
                 }
             }
             unrolled!(t in T => for p in 0..P {
-                dots[p][t] = match CODES {
-                    BYTES => s.dot4(dots[p][t], weights[p], x[t].fours[four]),
-                    _ => s.dot4_small(dots[p][t], weights[p], x[t].fours[four]),
-                };
+                dots[p][t] = s.dot4(dots[p][t], weights[p], x[t].fours[four]);
             });
         });
     });

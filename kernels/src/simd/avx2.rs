@@ -94,11 +94,6 @@ impl Simd for Avx2 {
 
         fn dot4(sum: I, weights: I, x: i32) -> I = {
             let pairs = halves!(_mm256_maddubs_epi16(weights, [_mm256_set1_epi32(x); 2]));
-            let fours = halves!(_mm256_madd_epi16(pairs, [_mm256_set1_epi16(1); 2]));
-            pinned(halves!(_mm256_add_epi32(sum, fours)))
-        };
-        fn dot4_small(sum: I, weights: I, x: i32) -> I = {
-            let pairs = halves!(_mm256_maddubs_epi16(weights, [_mm256_set1_epi32(x); 2]));
             pinned(halves!(_mm256_add_epi16(sum, pairs)))
         };
         fn look_up(table: [u8; 16], bytes: I) -> I = halves!(_mm256_shuffle_epi8(cast::<_, I>([table; 4]), bytes));

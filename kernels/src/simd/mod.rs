@@ -65,15 +65,9 @@ pub trait Simd: Copy + Send + Sync {
     fn widen_f16(self, values: [u16; LANES]) -> Self::F;
 
     /// Adds each lane's four unsigned bytes times the four signed bytes of `x`. With
-    /// [`Simd::NARROW_PAIRS`], each pair of `x` must add up to no more than 128 in size.
+    /// [`Simd::NARROW_PAIRS`], a lane's sum is two `i16`, which must not overflow: one for the first two bytes
+    /// of each four, and one for the last two.
     fn dot4(self, sum: Self::I, weights: Self::I, x: i32) -> Self::I;
-
-    /// The same for weights below 128, with any `x`. With [`Simd::NARROW_PAIRS`], a lane's sum is two
-    /// wrapping `i16`: one for the first two bytes of each four, and one for the last two.
-    #[inline(always)]
-    fn dot4_small(self, sum: Self::I, weights: Self::I, x: i32) -> Self::I {
-        self.dot4(sum, weights, x)
-    }
 
     /// Replaces each byte, which must be below 16, by its entry in `table`.
     fn look_up(self, table: [u8; 16], bytes: Self::I) -> Self::I;

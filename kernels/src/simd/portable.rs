@@ -81,17 +81,12 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    fn dot4(self, sum: I, weights: I, x: i32) -> I {
-        self.dot2(sum, self.dot4_small([0; LANES], weights, x), cast([1i16; 2]))
-    }
-
-    #[inline(always)]
     fn look_up(self, table: [u8; 16], bytes: I) -> I {
         cast(cast::<I, [u8; 4 * LANES]>(bytes).map(|byte| table[usize::from(byte & 15)]))
     }
 
     #[inline(always)]
-    fn dot4_small(self, sum: I, weights: I, x: i32) -> I {
+    fn dot4(self, sum: I, weights: I, x: i32) -> I {
         let [sum, weights, x]: [[i16; 2 * LANES]; 3] = cast([sum, weights, [x; LANES]]);
         let pairs = |i: usize| {
             (weights[i] & 0xff) * (x[i] << 8 >> 8) + (weights[i] >> 8 & 0xff) * (x[i] >> 8)

@@ -3,7 +3,7 @@
 use bytemuck::cast_slice;
 use kernels::{Cpu, Float, Floats, Layout, Linear, Micro, Source, Stored};
 
-use crate::{cpus, relative_error, values};
+use crate::{coarseness, cpus, relative_error, values};
 
 const ROWS: usize = 37;
 
@@ -138,7 +138,11 @@ fn products_are_close_and_the_same_in_any_tile() {
             let x = values(4, 15 * matrix.inputs);
             let got = product(&mut cpu, &matrix, &x);
             let error = relative_error(&got, &matrix.product(&x));
-            assert!(error < 0.01, "{isa} {:?}: {error}", matrix.kind);
+            assert!(
+                error < 0.01 * coarseness(isa, matrix.source(1).format()),
+                "{isa} {:?}: {error}",
+                matrix.kind
+            );
             for tokens in [1, 2, 3, 6] {
                 let fewer = product(&mut cpu, &matrix, &x[..tokens * matrix.inputs]);
                 assert_eq!(fewer, got[..tokens * ROWS], "{isa} {:?}, {tokens}", matrix.kind);
@@ -158,7 +162,8 @@ fn the_largest_codes_times_like_inputs_do_not_overflow() {
                 let want: Vec<_> = matrix.product(&x).iter().map(|sum| sum / value).collect();
                 let got: Vec<_> =
                     product(&mut cpu, &matrix, &x).iter().map(|sum| sum / value).collect();
-                assert!(relative_error(&got, &want) < 0.02, "{isa} {:?}, {value}", matrix.kind);
+                let bound = 0.02 * coarseness(isa, matrix.source(1).format());
+                assert!(relative_error(&got, &want) < bound, "{isa} {:?}, {value}", matrix.kind);
             }
         }
     }

@@ -1,7 +1,7 @@
 use bytemuck::cast_slice;
 use kernels::{Cpu, Float, Floats, Format, Layout, Linear, Norm, Source, Stored};
 
-use crate::{cpus, relative_error, values};
+use crate::{coarseness, cpus, relative_error, values};
 
 const INPUTS: usize = 256;
 
@@ -208,7 +208,7 @@ fn a_fused_layer_matches_the_slow_one_and_each_token_its_own_run() {
                     || (isa == "avx512-bf16" && format == Format::Float(Float::Bf16));
                 let error = relative_error(&got, &want);
                 assert!(
-                    error < if rounds_inputs { 0.015 } else { 1e-5 },
+                    error < if rounds_inputs { 0.015 * coarseness(isa, format) } else { 1e-5 },
                     "{isa} {layout:?}: {error}"
                 );
                 for tokens in 0..=7 {
@@ -232,7 +232,7 @@ fn extreme_codes_do_not_overflow_and_nan_is_not_hidden() {
             for value in [1e6, -1e6] {
                 let error =
                     relative_error(&run(&mut cpu, &layer, &[value; INPUTS]), &[252.0 * value]);
-                assert!(error < 0.01, "{isa} {format:?}");
+                assert!(error < 0.01, "{isa} {format:?}: {error}");
             }
             assert_eq!(run(&mut cpu, &layer, &[0.0; INPUTS]), [0.0]);
 

@@ -8,10 +8,17 @@ mod linear;
 mod sample;
 mod signal;
 
-use kernels::{Cpu, Isa};
+use kernels::{Cpu, Format, Isa};
 
 fn cpus(threads: usize) -> impl Iterator<Item = (&'static str, Cpu)> {
     Isa::available().map(move |isa| (isa.name(), Cpu::new(isa, threads).unwrap()))
+}
+
+/// How many times coarser than usual the inputs of a product may be rounded. Without VNNI, eight inputs of one
+/// sign share 120 steps at 8 bits, which suits a model's few large values and not these tests' even ones.
+fn coarseness(isa: &str, format: Format) -> f32 {
+    let is_narrow = !isa.starts_with("avx512") && matches!(format, Format::Affine { bits: 8, .. });
+    if is_narrow { 2.0 } else { 1.0 }
 }
 
 /// Evenly spread between -1 and 1.
