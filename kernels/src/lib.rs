@@ -32,6 +32,9 @@ pub use sample::{Logits, NOISE_MULTIPLIERS, PENALTY_WINDOW, Pick, Sampler};
 pub use signal::{Curve, Filter, FilterShape, Filtering, Scaling, Sweep, Transform, Write};
 pub use simd::Isa;
 
+/// Changes whenever the same inputs would round to other results, which makes stored ones stale.
+pub const ARITHMETIC: u32 = 1;
+
 /// An instruction set, a thread pool and work buffers that are reused from call to call.
 pub struct Cpu {
     isa: Isa,

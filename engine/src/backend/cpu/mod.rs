@@ -64,7 +64,13 @@ impl Backend for CpuBackend {
         let (graph, mut hasher) = (blueprint.graph, DefaultHasher::new());
         // The graph holds floats, which have no hash.
         let model = format!("{:?}", graph.model);
-        (weights.fingerprint, options.isa.name(), env!("CARGO_PKG_VERSION"), model)
+        (
+            weights.fingerprint,
+            options.isa.name(),
+            kernels::ARITHMETIC,
+            env!("CARGO_PKG_VERSION"),
+            model,
+        )
             .hash(&mut hasher);
         Ok(Self(Arc::new(Shared {
             memory: MemoryLayout::of(&graph.model.layers),
