@@ -3,6 +3,7 @@
 use std::{
     num::NonZeroUsize,
     path::{Path, PathBuf},
+    process::Command,
     thread,
 };
 
@@ -112,6 +113,8 @@ pub fn run(args: &Args) -> Result<()> {
         let tests = Tests { prefill: args.prefill, decode: true, depth: 0, repeat: 1 };
         let bytes = footprint.read_per_token as f64;
         ours.pack(model).with_context(|| format!("cannot load {name}"))?;
+        // Writing those gigabytes out would take a core from the first round.
+        cargo::succeed(&mut Command::new("sync"))?;
         let (mut rounds, mut before) = (Vec::new(), read_bandwidth(threads)?);
         for _ in 0..args.rounds.get() {
             let rates =
