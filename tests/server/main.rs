@@ -5,7 +5,7 @@ mod access;
 mod audio;
 mod binary;
 mod client;
-mod clients;
+mod crowding;
 mod mutations;
 mod remote;
 mod replies;

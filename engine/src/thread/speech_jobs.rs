@@ -30,19 +30,19 @@ const MOST_OWED: Duration = Duration::from_millis(500);
 pub struct SpeechJobs {
     models: Speech,
     /// The next to be advanced comes first.
-    turns: VecDeque<Turn>,
+    queue: VecDeque<Running>,
     /// When the replies have had their share.
     next_slice: Option<Instant>,
 }
 
-struct Turn {
+struct Running {
     id: RequestId,
     job: Job,
     drill: Drill,
     cancel: Arc<AtomicBool>,
 }
 
-impl Turn {
+impl Running {
     fn is_cancelled(&self) -> bool {
         self.cancel.load(Ordering::Relaxed)
     }
@@ -58,39 +58,39 @@ impl SpeechJobs {
         out: &mut Outbox,
     ) {
         let (id, drill) = (request.id, Drill(request.fault));
-        self.next_slice.take_if(|_| self.turns.is_empty());
+        self.next_slice.take_if(|_| self.queue.is_empty());
         match contain(|| self.models.begin(request, &options?)) {
-            Ok(job) => self.turns.push_back(Turn { id, job, drill, cancel }),
+            Ok(job) => self.queue.push_back(Running { id, job, drill, cancel }),
             Err(error) => out.refuse(id, &error),
         }
     }
 
     pub fn is_busy(&self) -> bool {
-        !self.turns.is_empty()
+        !self.queue.is_empty()
     }
 
     pub fn is_due(&self, beside_chat: bool) -> bool {
         let waits = beside_chat && self.next_slice.is_some_and(|time| Instant::now() < time);
-        self.turns.iter().any(|turn| !waits || turn.is_cancelled())
+        self.queue.iter().any(|running| !waits || running.is_cancelled())
     }
 
     /// Nothing may be in flight.
     pub fn advance(&mut self, out: &mut Outbox) {
-        let next = self.turns.iter().position(Turn::is_cancelled).unwrap_or(0);
-        let Some(mut turn) = self.turns.remove(next) else { return };
-        let (id, started) = (turn.id, Instant::now());
+        let next = self.queue.iter().position(Running::is_cancelled).unwrap_or(0);
+        let Some(mut running) = self.queue.remove(next) else { return };
+        let (id, started) = (running.id, Instant::now());
         let emit = |output| out.send(Event::Speech { id, output });
-        let is_done = contain(|| Ok(turn.is_cancelled() || turn.job.advance(emit)?));
+        let is_done = contain(|| Ok(running.is_cancelled() || running.job.advance(emit)?));
         let owed = self.next_slice.map_or(Duration::ZERO, |due| (started - due).min(MOST_OWED));
         self.next_slice = Some(started - owed + started.elapsed().mul_f32(1.0 + CHAT_SHARE));
         let ending = match is_done {
-            Ok(_) if turn.is_cancelled() => Ok(FinishReason::Cancelled),
+            Ok(_) if running.is_cancelled() => Ok(FinishReason::Cancelled),
             Ok(true) => Ok(FinishReason::Stop),
-            Ok(false) => return self.turns.push_back(turn),
+            Ok(false) => return self.queue.push_back(running),
             Err(error) => Err(error),
         };
         let harmless = matches!(ending, Ok(_) | Err(Error::Known(_)));
-        Recovery::begin(ending, harmless, &[turn.drill])
+        Recovery::begin(ending, harmless, &[running.drill])
             .conclude(vec![(id, Stats::default())], out);
     }
 

@@ -103,15 +103,6 @@ impl Settings {
 }
 
 impl Service {
-    /// Runs work that reads the disk, or takes long, beside the server's thread.
-    pub(super) async fn aside<T: Send + 'static>(
-        self: &Arc<Self>,
-        work: impl FnOnce(&Self) -> Result<T, ApiError> + Send + 'static,
-    ) -> Result<T, ApiError> {
-        let service = self.clone();
-        tokio::task::spawn_blocking(move || work(&service)).await.map_err(ApiError::internal)?
-    }
-
     fn default_model(&self) -> Option<ModelSpec> {
         match &self.catalog.offer {
             Offer::Shared => self.board.condition().loaded.map(|info| info.spec),

@@ -32,7 +32,10 @@ use parking_lot::Mutex;
 use protocol::{FaultPlan, ModelSpec};
 use tokio::sync::watch;
 
-use self::catalog::{Catalog, Offer};
+use self::{
+    catalog::{Catalog, Offer},
+    error::ApiError,
+};
 use crate::{Switchboard, key_in};
 
 /// It has no `Debug`, since it holds the key.
@@ -187,6 +190,15 @@ impl Drop for Server {
 }
 
 impl Service {
+    /// Runs work that reads the disk, or takes long, beside the server's thread.
+    async fn aside<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let service = self.clone();
+        tokio::task::spawn_blocking(move || work(&service)).await.map_err(ApiError::internal)?
+    }
+
     async fn stopped(&self) {
         let _ = self.stopping.subscribe().wait_for(|&stopping| stopping).await;
     }
