@@ -4,7 +4,7 @@ use jiff::{Timestamp, tz::TimeZone};
 use protocol::{Role, Sampling};
 use serde::Serialize;
 
-use crate::{Attachment, Chat, Ending, Message, Reply};
+use crate::{Attachment, Chat, Ending, Message, Reply, markdown::closed};
 
 impl Chat {
     /// The branch in view, to read.
@@ -50,25 +50,6 @@ fn markdown(message: &Message) -> String {
         Some(Ending::Interrupted) | None => "Unfinished.".into(),
     };
     format!("{}\n\n> {note}\n", text.trim_end_matches('\n'))
-}
-
-/// `text` as whole lines. A code fence that was cut off is closed, or it would swallow the rest.
-fn closed(text: &str) -> String {
-    let mut open: Option<(&str, &str)> = None;
-    for line in text.lines() {
-        let body = line.trim_start();
-        let Some(mark) = body.chars().next().filter(|c| matches!(c, '`' | '~')) else { continue };
-        let (fence, rest) = body.split_at(body.len() - body.trim_start_matches(mark).len());
-        match open {
-            None if fence.len() >= 3 && !rest.contains('`') => {
-                open = Some((&line[..line.len() - body.len()], fence));
-            }
-            Some((_, opener)) if fence.starts_with(opener) && rest.trim().is_empty() => open = None,
-            _ => {}
-        }
-    }
-    let closer = open.map(|(indent, fence)| format!("{indent}{fence}\n")).unwrap_or_default();
-    format!("{}\n{closer}", text.trim_end_matches('\n'))
 }
 
 #[derive(Serialize)]

@@ -13,6 +13,7 @@ mod error;
 mod export;
 mod kv_files;
 mod library;
+mod markdown;
 mod message;
 mod search;
 mod store;
