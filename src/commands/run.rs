@@ -1,6 +1,6 @@
 //! `mlxchat run`: one answer, for pipes and scripts.
 
-use std::process::ExitCode;
+use std::{path::Path, process::ExitCode};
 
 use anyhow::{Result, bail};
 use hub::Located;
@@ -100,6 +100,15 @@ fn question(words: &[String]) -> Result<Message> {
     let parts: Vec<_> = parts.into_iter().filter(|part| !part.trim().is_empty()).collect();
     if parts.is_empty() {
         return Err(usage("there is nothing to answer: give a prompt, or pipe text to stdin"));
+    }
+    // A script's prompt may hold other people's words, so it never chooses files to read.
+    let mut names = typed
+        .split_whitespace()
+        .filter_map(|word| word.strip_prefix('@'))
+        .map(|name| name.trim_end_matches(|c: char| c.is_ascii_punctuation()));
+    let is_file = |name: &&str| config::expand_tilde(Path::new(name)).is_file();
+    if let Some(name) = names.find(is_file).filter(|_| piped.is_empty()) {
+        output::warn(format!("`run` attaches no files; `< {name}` gives the model this one"));
     }
     Ok(Message::new(Role::User, parts.join("\n\n")))
 }

@@ -162,3 +162,13 @@ fn a_closed_pipe_ends_the_reply_quietly() {
     let ran = stopped_by(|child| drop(child.stdout.take()));
     assert_eq!((ran.code, &*ran.stderr), (0, ""));
 }
+
+#[test]
+fn a_file_that_is_named_as_in_the_chat_is_not_read_and_stderr_says_how_to_give_it() {
+    let home = Home::warm();
+    fs::write(home.path().join("a.txt"), "milk").unwrap();
+    let prompt = "Ask @ada about @a.txt.";
+    let ran = Ran::of(run(&home, &["--print-prompt", prompt]).current_dir(home.path()));
+    assert!(ran.stdout.contains(prompt) && !ran.stdout.contains("milk"), "{}", ran.stdout);
+    assert!(ran.stderr.contains("`< a.txt`"), "{}", ran.stderr);
+}
