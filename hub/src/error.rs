@@ -14,6 +14,8 @@ pub enum HubError {
     BadName(String),
     #[error("there is no folder {}", .0.display())]
     NoFolder(PathBuf),
+    #[error("{} is not a model, but holds some", folder.display())]
+    HoldsModels { folder: PathBuf, models: Vec<PathBuf> },
     #[error("{0} is not in the Hugging Face cache")]
     NotCached(RepoId),
     #[error("{0} cannot be downloaded while HF_HUB_OFFLINE is set")]
@@ -76,7 +78,11 @@ impl HubError {
     pub fn advice(&self) -> String {
         match self {
             Self::BadName(_) | Self::NoFolder(_) => {
-                "Give a model's folder, or an id such as HuggingFaceTB/SmolLM2-360M-Instruct."
+                "Give a name that `mlxchat models` lists, a model's folder, or an id such as HuggingFaceTB/SmolLM2-360M-Instruct."
+            }
+            Self::HoldsModels { models, .. } => {
+                let first = models.first().map(|model| model.display().to_string()).unwrap_or_default();
+                return format!("Give one of them, such as {first}, or add the folder to `model_folders`.");
             }
             Self::NotCached(_) => "`mlxchat models` lists what is there.",
             Self::Offline(_) => "Unset HF_HUB_OFFLINE, or choose a model that is on disk.",

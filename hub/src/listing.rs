@@ -16,7 +16,7 @@ use crate::{
 /// Under the home folder; the second is where older versions keep theirs.
 const LM_STUDIO: [&str; 2] = [".lmstudio/models", ".cache/lm-studio/models"];
 /// A model is a folder itself, or `name` or `owner/name` in it.
-const SEARCH_DEPTH: usize = 2;
+pub(crate) const SEARCH_DEPTH: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -183,7 +183,7 @@ pub(crate) fn read_whole(folder: &Path) -> Result<ModelConfig, ModelError> {
     if tokenizer.is_file() { Ok(config) } else { Err(ModelError::Missing(tokenizer)) }
 }
 
-fn model_folders(folder: &Path, depth: usize) -> Vec<PathBuf> {
+pub(crate) fn model_folders(folder: &Path, depth: usize) -> Vec<PathBuf> {
     let entries = children(folder);
     if entries.iter().any(|(name, _)| name == CONFIG) {
         return vec![folder.to_owned()];

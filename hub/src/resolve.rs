@@ -1,6 +1,11 @@
 use std::path::{Path, PathBuf};
 
-use crate::{Cancel, Hub, HubError, Progress, RepoId, cache::is_whole, settings::absolute};
+use crate::{
+    Cancel, Hub, HubError, Progress, RepoId,
+    cache::is_whole,
+    listing::{SEARCH_DEPTH, model_folders},
+    settings::absolute,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Located {
@@ -14,7 +19,14 @@ impl Hub {
     /// Finds the model that a path, a hub id, a hub address or a listed name stands for,
     /// without any request.
     pub fn resolve(&self, name: &str) -> Result<Located, HubError> {
-        self.locate(name, is_whole)
+        let located = self.locate(name, is_whole)?;
+        if let Located::OnDisk { folder, .. } = &located {
+            let models = model_folders(folder, SEARCH_DEPTH);
+            if !models.is_empty() && !models.contains(folder) {
+                return Err(HubError::HoldsModels { folder: folder.clone(), models });
+            }
+        }
+        Ok(located)
     }
 
     /// The same for a model of another kind, which needs these files.

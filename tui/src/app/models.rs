@@ -85,15 +85,27 @@ impl App {
             Ok(Located::Remote(repo)) => app.download(repo),
             // It is likely a part of a name, as in `/model 360`.
             Err(HubError::BadName(part)) if app.screens.is_empty() => {
-                let purpose = app.waiting.as_ref().map(|turn| Purpose::Answer(turn.after));
-                app.give_up_model();
                 app.say(format!("No model is named “{part}”"));
-                app.toggle(|app| {
-                    ModelList::open(app, purpose.unwrap_or(Purpose::Switch)).filtered(&part)
-                });
+                app.offer_models(&part);
+            }
+            Err(HubError::HoldsModels { folder, models }) if app.screens.is_empty() => {
+                app.models.folders.extend(models);
+                app.say("These are listed until you quit; the setting `model_folders` keeps them");
+                app.offer_models(&format!(
+                    "{}/",
+                    folder.display().to_string().trim_end_matches('/')
+                ));
             }
             Err(error) => app.model_unavailable(error),
         });
+    }
+
+    /// Opens the list in place of a name that stands for no one model.
+    fn offer_models(&mut self, filter: &str) {
+        let purpose =
+            self.waiting.as_ref().map_or(Purpose::Switch, |turn| Purpose::Answer(turn.after));
+        self.give_up_model();
+        self.toggle(|app| ModelList::open(app, purpose).filtered(filter));
     }
 
     fn find_model(

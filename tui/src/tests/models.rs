@@ -141,3 +141,14 @@ fn speech_models_are_not_offered_for_chat() {
     rig.home.write("models/acme/odd/config.json", r#"{"model_type":"odd"}"#);
     assert!(!rig.press("ctrl-o").write("acme").see("acme/odd").shows("acme/ears"));
 }
+
+#[test]
+fn a_folder_of_models_opens_the_list_at_them() {
+    let mut rig = Rig::new();
+    let folder = rig.home.path("elsewhere/other");
+    fs::create_dir(rig.home.path("elsewhere")).unwrap();
+    fs::rename(rig.home.path("models/acme/other"), &folder).unwrap();
+    let command = format!("/model {}", rig.home.path("elsewhere").display());
+    rig.resize(200, 24).paste(&command).press("enter").see(&format!("▌ {}", folder.display()));
+    assert_eq!(rig.press("enter").next_load().folder, folder);
+}

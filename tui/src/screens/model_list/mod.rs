@@ -2,6 +2,8 @@
 
 mod row;
 
+use std::path::Path;
+
 use chats::MessageId;
 use config::{Setting, Value};
 use hub::{Listed, Outlook, RepoId};
@@ -215,8 +217,10 @@ impl Screen for ModelList {
             && (is_path || is_id || self.shown.is_empty())
         {
             // A whole id is meant as typed, though it may loosely match a longer one.
-            let is_part = !is_path
-                && names.clone().any(|name| name.to_lowercase().contains(&typed.to_lowercase()));
+            let is_part = names.clone().any(|name| match is_path {
+                true => Path::new(name).starts_with(typed),
+                false => name.to_lowercase().contains(&typed.to_lowercase()),
+            });
             self.shown.insert(if is_part { self.shown.len() } else { 0 }, None);
         }
         self.picker.set_len(self.shown.len());
