@@ -24,6 +24,15 @@ impl Chat {
         self.spoken(message.parent?).chunk_by(same_speaker).nth(dropped).map(|turn| turn[0].id)
     }
 
+    /// Whether `reply` and its question take all of `context`, with no older turn left to make room.
+    pub fn fills(&self, reply: &Message, context: usize) -> bool {
+        let stats = reply.reply.as_ref().map(|reply| reply.stats).unwrap_or_default();
+        let question = reply.parent.and_then(|id| self.get(id));
+        let is_oldest =
+            |q: &Message| q.parent.is_none() || self.context_start(reply.id) == Some(q.id);
+        stats.prompt_tokens + stats.reply_tokens >= context && question.is_some_and(is_oldest)
+    }
+
     fn spoken(&self, last: MessageId) -> Vec<&Message> {
         let mut branch = std::iter::successors(self.get(last), |message| self.get(message.parent?));
         let mut spoken = Vec::new();

@@ -124,7 +124,7 @@ impl From<PromptError> for Failure {
             PromptError::Empty => failure(FailureKind::BadInput, "Write a message first."),
             PromptError::TooLong { .. } => failure(
                 FailureKind::TooLong,
-                "Shorten it, or use a larger context. The system prompt, files and tools count too.",
+                "Shorten it, or use a larger context or a model that has one. The system prompt, files and tools count too.",
             )
             .concerning("context"),
             PromptError::NoTools => failure(

@@ -102,7 +102,11 @@ impl App {
     }
 
     fn continue_reply(&mut self, id: MessageId) {
+        let context = self.models.info().map_or(usize::MAX, |info| info.context);
         match self.chat.last().filter(|last| last.id == id) {
+            Some(last) if last.is_cut_off() && self.chat.fills(last, context) => {
+                self.say("This reply fills the context, so only a larger one lets it go on");
+            }
             Some(last) if last.is_cut_off() => self.ask(Turn { after: id, sent: None }),
             Some(_) => {
                 self.say("Only a reply that was cut off can be continued");
@@ -129,9 +133,15 @@ impl App {
         self.mark_context_start();
     }
 
+    /// Where the last reply's prompt began, unless the context has grown since.
     pub(super) fn mark_context_start(&mut self) {
-        self.transcript.context_start =
-            self.last_measured_reply().and_then(|reply| self.chat.context_start(reply.id));
+        let context = self.models.info().map(|info| info.context);
+        let still_holds = |message: &&Message| {
+            let then = message.reply.as_ref().and_then(|reply| reply.context);
+            then.zip(context).is_none_or(|(then, now)| now <= then)
+        };
+        let reply = self.last_measured_reply().filter(still_holds);
+        self.transcript.context_start = reply.and_then(|reply| self.chat.context_start(reply.id));
     }
 
     fn copy_code(&mut self, blocks: Vec<CodeBlock>, number: &str) {

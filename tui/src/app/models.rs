@@ -226,6 +226,7 @@ impl App {
             },
         );
         self.models.loaded = Some(info);
+        self.mark_context_start();
     }
 
     pub(super) fn load_failed(&mut self, spec: &ModelSpec, failure: &Failure) {

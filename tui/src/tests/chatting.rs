@@ -137,9 +137,13 @@ fn a_line_marks_where_the_context_starts_and_a_merged_system_prompt_is_told_once
         rig.finish(&request, FinishReason::Stop);
         assert_eq!(rig.shows("no system role"), told);
     }
-    let screen = rig.reopen().screen();
+    let mut rig = rig.reopen();
+    let screen = rig.screen();
     let at = |words| screen.find(words).unwrap();
     assert!(at("› Old") < at("no longer sees") && at("no longer sees") < at("› New"));
+    let larger = protocol::ModelInfo { context: 4096, ..rig.app.models.loaded.clone().unwrap() };
+    rig.app.hear(Event::Loaded(larger));
+    assert!(!rig.shows("no longer sees"));
 }
 
 #[test]
@@ -200,4 +204,34 @@ fn a_reply_that_is_cut_off_names_its_limit() {
         rig.finish(&request, FinishReason::Length);
         rig.see(limit);
     }
+}
+
+#[test]
+fn a_long_message_shows_its_start_and_its_end() {
+    for lines in [20, 5000] {
+        let mut rig = Rig::new();
+        rig.resize(80, 40).paste(&"a\n".repeat(9)).paste("middle\n").paste(&"b\n".repeat(lines));
+        rig.write("Why?").press("enter").answer("A");
+        assert!(rig.shows("in all b b Why?") && !rig.shows("middle"), "{}", rig.screen());
+    }
+}
+
+#[test]
+fn a_reply_that_fills_the_context_is_continued_only_if_older_turns_can_make_room() {
+    let mut rig = Rig::new();
+    let stats = protocol::Stats { prompt_tokens: 2000, reply_tokens: 48, ..Default::default() };
+    let fill = |rig: &mut Rig, dropped_messages| {
+        let id = rig.send("Count").id;
+        rig.app
+            .hear(Event::Started { id, prompt: PromptInfo { dropped_messages, ..prompt_info() } });
+        rig.app.hear(Event::Text { id, part: protocol::Part::Answer, text: "1, 2".into() });
+        rig.app.hear(Event::Finished { id, reason: FinishReason::Length, stats });
+    };
+    for dropped_messages in [0, 2] {
+        fill(&mut rig, dropped_messages);
+        rig.see("full context · ctrl+r retry").press("alt-n").see("fills the context");
+        rig.assert_nothing_asked();
+    }
+    fill(&mut rig, 2);
+    rig.see("full context · alt+n continue").press("alt-n").next_request();
 }

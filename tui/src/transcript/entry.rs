@@ -21,6 +21,8 @@ use crate::{
 const INDENT: u16 = 3;
 /// The user's messages show this many rows until they are opened.
 const FOLDED_ROWS: usize = 12;
+/// That many of them are its last, since the question often follows a paste.
+const TAIL_ROWS: usize = 3;
 
 /// In the order in which they are drawn.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -161,6 +163,8 @@ impl<'a> Page<'a> {
         if whole || rows.len() <= FOLDED_ROWS + 1 && document.chunk_count() == 1 {
             return rows;
         }
+        let last = document.rows(&message.text, document.chunk_count() - 1, look);
+        let tail = &last[last.len().saturating_sub(TAIL_ROWS)..];
         let mut note = vec![Span::styled(
             format!("… {} in all  ", format::bytes(message.text.len() as u64)),
             look.theme.dim,
@@ -168,7 +172,8 @@ impl<'a> Page<'a> {
         if self.state.selected == Some(position) {
             note.extend(self.scene.ui.hint(Action::Fold.into()));
         }
-        rows.iter().take(FOLDED_ROWS).cloned().chain([note.into()]).collect()
+        let head = rows.iter().take(FOLDED_ROWS - TAIL_ROWS).cloned();
+        head.chain([note.into()]).chain(tail.iter().cloned()).collect()
     }
 
     fn gap(&self, message: &Message) -> Vec<Line<'static>> {

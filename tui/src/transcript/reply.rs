@@ -1,7 +1,7 @@
 //! What stands under a message: progress, an error, figures and the branch.
 
 use chats::{Ending, Message, Reply};
-use protocol::Failure;
+use protocol::{Failure, FailureKind};
 use ratatui::{
     style::Style,
     text::{Line, Span},
@@ -80,7 +80,8 @@ impl Foot<'_> {
         }
         let retry = if self.scene.halted { "restart the engine and retry" } else { "retry" };
         let mut hints: Vec<Hint> = vec![(Action::Retry, retry).into()];
-        hints.extend(self.message.is_cut_off().then(|| Action::Continue.into()));
+        let can_continue = self.message.is_cut_off() && failure.kind != FailureKind::TooLong;
+        hints.extend(can_continue.then(|| Action::Continue.into()));
         hints.extend(Hint::remedies(failure));
         if self.offers_keys {
             let hints = self.scene.ui.hint_rows(hints, self.width.saturating_sub(2));
@@ -103,7 +104,13 @@ impl Foot<'_> {
         };
         let mut parts = Vec::new();
         if let Some(ending) = ending {
-            let next = if self.message.is_cut_off() { Action::Continue } else { Action::Retry };
+            let has_room =
+                reply.context.is_none_or(|context| !self.scene.chat.fills(self.message, context));
+            let next = if self.message.is_cut_off() && has_room {
+                Action::Continue
+            } else {
+                Action::Retry
+            };
             parts.push(vec![Span::styled(ending, theme.warning)]);
             parts.extend(self.offers_keys.then(|| self.scene.ui.hint(next.into())));
         }

@@ -157,19 +157,19 @@ impl App {
     fn attachment_rows(&self, width: usize) -> Vec<Line<'static>> {
         let theme = &self.theme;
         let context = self.models.info().map_or(usize::MAX, |info| info.context);
+        let mut total = 0;
         let row = |(name, cost): (&str, &Cost)| {
+            total += cost.as_ref().map_or(0, |tokens| tokens.unwrap_or(0));
             let (words, style) = match cost {
                 Ok(None) => (format!("+ {name}"), theme.dim),
-                Ok(Some(tokens)) if *tokens < context => {
+                Ok(Some(tokens)) if total < context => {
                     (format!("+ {name} · {}", format::count(*tokens, "token")), theme.dim)
                 }
-                Ok(Some(tokens)) => (
-                    format!(
-                        "! {name} · {}, more than the context",
-                        format::count(*tokens, "token")
-                    ),
-                    theme.warning,
-                ),
+                Ok(Some(tokens)) => {
+                    let whose = if *tokens < context { " with the others" } else { "" };
+                    let tokens = format::count(*tokens, "token");
+                    (format!("! {name} · {tokens},{whose} more than the context"), theme.warning)
+                }
                 Err(why) => (format!("✗ {why}"), theme.error),
             };
             Line::styled(text::clip(&words, width), style)

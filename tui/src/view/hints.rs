@@ -31,11 +31,12 @@ impl From<(Action, &str)> for Hint {
 impl Hint {
     /// Where to go about a failure, besides trying again.
     pub fn remedies(failure: &Failure) -> Vec<Self> {
+        use FailureKind::*;
         let mut hints = Vec::new();
         if let Some(setting) = &failure.setting {
             hints.push((Action::Settings, &*format!("change {setting}")).into());
         }
-        if matches!(failure.kind, FailureKind::Model | FailureKind::Memory | FailureKind::Remote) {
+        if matches!(failure.kind, Model | Memory | Remote | TooLong) {
             hints.push(Action::Models.into());
         }
         hints.push(Action::Logs.into());
