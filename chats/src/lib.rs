@@ -9,6 +9,7 @@
 #![forbid(unsafe_code)]
 
 mod chat;
+mod draft;
 mod error;
 mod export;
 mod kv_files;
@@ -21,6 +22,7 @@ mod text;
 mod turns;
 
 pub use chat::Chat;
+pub use draft::Draft;
 pub use error::{Error, ErrorKind};
 pub use library::{Library, SaveState};
 pub use message::{Attachment, ChatId, Ending, Message, MessageId, Reply};

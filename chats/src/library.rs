@@ -225,7 +225,7 @@ mod tests {
         library.save(&mut chat);
 
         limit(1);
-        let second = chat.add_user(Some(first), "does not fit ".repeat(9999), Vec::new());
+        let second = chat.add_user(Some(first), "does not fit ".repeat(9999).into(), Vec::new());
         library.save(&mut chat);
         let state = states.recv().unwrap();
         assert!(matches!(state, SaveState::Failing(Error { kind: ErrorKind::DiskFull, .. })));

@@ -1,10 +1,12 @@
 //! A message, how its reply was made, and the ids that name them.
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::{fmt, ops::Range, str::FromStr, time::Duration};
 
 use jiff::Timestamp;
 use protocol::{Failure, Input, Request, RequestId, Role, Sampling, Stats};
 use serde::{Deserialize, Serialize};
+
+use crate::Draft;
 
 /// Random, so that a copy of the app can name a chat without asking the database or another copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -54,6 +56,9 @@ pub struct Message {
     pub created: Timestamp,
     /// What the user typed, or the model's answer.
     pub text: String,
+    /// See [`Draft::pastes`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pastes: Vec<Range<usize>>,
     pub reasoning: String,
     pub attachments: Vec<Attachment>,
     /// `None` for the user's messages.
@@ -112,6 +117,11 @@ impl Message {
     pub fn is_cut_off(&self) -> bool {
         self.ending().is_some_and(|ending| *ending != Ending::Complete)
             && !self.text.trim().is_empty()
+    }
+
+    /// The user's message as it was before it was sent.
+    pub fn to_draft(&self) -> Draft {
+        Draft { text: self.text.clone(), pastes: self.pastes.clone() }
     }
 
     /// What the model reads: the attachments, then the text.

@@ -110,7 +110,7 @@ fn save_chat(store: &mut Store, turns: impl Iterator<Item = (String, String)>) -
     for (question, text) in turns {
         let model = ModelSpec { name: support::MODEL.into(), ..ModelSpec::default() };
         let request = Request::new(model, Input::Tokens(Vec::new()));
-        let question = chat.add_user(chat.last().map(|last| last.id), question, Vec::new());
+        let question = chat.add_user(chat.last().map(|last| last.id), question.into(), Vec::new());
         chat.add_reply(question, &request);
         chat.record(&Event::Text { id: request.id, part: Part::Answer, text });
         chat.record(&Event::Finished {

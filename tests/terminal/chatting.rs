@@ -162,7 +162,7 @@ fn after_kill_9_the_chat_returns_with_the_reply_so_far_and_the_draft() {
     let mut app = start(endless(&home), 80, 24);
     app.send(STORY).see(" tok/s").send("my next question");
     let saved = eventually("the draft and some reply on disk", || {
-        let chat = saved_chat(&home).filter(|chat| chat.draft() == "my next question")?;
+        let chat = saved_chat(&home).filter(|chat| chat.draft().text == "my next question")?;
         Some(chat.last()?.text.clone()).filter(|text| !text.is_empty())
     });
     drop(app);

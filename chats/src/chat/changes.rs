@@ -10,7 +10,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use crate::{Chat, ChatId, Message, MessageId};
+use crate::{Chat, ChatId, Draft, Message, MessageId};
 
 #[derive(Debug, Default)]
 pub(super) struct Unsaved {
@@ -41,9 +41,9 @@ pub(crate) enum Edit {
     Retract(MessageId),
     Title,
     Leaf(Option<MessageId>),
-    Draft(String),
+    Draft(Draft),
     /// The draft of a chat that has not started.
-    NewDraft(String),
+    NewDraft(Draft),
 }
 
 impl Chat {
@@ -86,7 +86,7 @@ impl Chat {
             edits.extend(unsaved.draft.then(|| Edit::NewDraft(self.draft.clone())));
         } else {
             unsaved.draft |= unsaved.early_draft || lost;
-            edits.extend(unsaved.early_draft.then(|| Edit::NewDraft(String::new())));
+            edits.extend(unsaved.early_draft.then(|| Edit::NewDraft(Draft::default())));
             edits.extend(unsaved.draft.then(|| Edit::Draft(self.draft.clone())));
         }
         (!edits.is_empty()).then(|| Changes {

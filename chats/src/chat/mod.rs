@@ -5,6 +5,7 @@ mod changes;
 use std::{
     collections::HashMap,
     mem,
+    ops::Range,
     sync::{Arc, atomic::AtomicBool},
     time::Instant,
 };
@@ -15,7 +16,7 @@ use protocol::{Event, FinishReason, ModelInfo, Part, Request, RequestId};
 use self::changes::Unsaved;
 pub(crate) use self::changes::{Changes, Edit};
 use crate::{
-    Attachment, ChatId, Ending, Message, MessageId, Reply,
+    Attachment, ChatId, Draft, Ending, Message, MessageId, Reply,
     message::now,
     text::{one_line, title_from},
 };
@@ -25,7 +26,7 @@ pub struct Chat {
     id: ChatId,
     title: String,
     created: Timestamp,
-    draft: String,
+    draft: Draft,
     /// Oldest first, so parents come before their children.
     messages: Vec<Message>,
     index: HashMap<MessageId, usize>,
@@ -55,7 +56,7 @@ struct Stream {
 
 impl Default for Chat {
     fn default() -> Self {
-        Self::restore(ChatId::fresh(), String::new(), now(), String::new(), Vec::new(), None)
+        Self::restore(ChatId::fresh(), String::new(), now(), Draft::default(), Vec::new(), None)
     }
 }
 
@@ -64,7 +65,7 @@ impl Chat {
         id: ChatId,
         title: String,
         created: Timestamp,
-        draft: String,
+        draft: Draft,
         messages: Vec<Message>,
         leaf: Option<MessageId>,
     ) -> Self {
@@ -99,7 +100,7 @@ impl Chat {
         self.created
     }
 
-    pub fn draft(&self) -> &str {
+    pub fn draft(&self) -> &Draft {
         &self.draft
     }
 
@@ -155,9 +156,9 @@ impl Chat {
         }
     }
 
-    pub fn set_draft(&mut self, draft: &str) {
-        if self.draft != draft {
-            draft.clone_into(&mut self.draft);
+    pub fn set_draft(&mut self, text: &str, pastes: &[Range<usize>]) {
+        if self.draft.text != text || self.draft.pastes != pastes {
+            self.draft = Draft { text: text.into(), pastes: pastes.into() };
             self.unsaved.draft = true;
         }
     }
@@ -166,20 +167,20 @@ impl Chat {
     pub fn add_user(
         &mut self,
         parent: Option<MessageId>,
-        text: String,
+        draft: Draft,
         attachments: Vec<Attachment>,
     ) -> MessageId {
         if self.title.is_empty() {
             let name = attachments.first().map_or("Untitled", |file| &file.name);
-            self.title = title_from(if text.trim().is_empty() { name } else { &text });
+            self.title = title_from(if draft.text.trim().is_empty() { name } else { &draft.text });
             self.unsaved.title = true;
         }
-        self.add(parent, text, attachments, None)
+        self.add(parent, draft, attachments, None)
     }
 
     /// Adds an empty reply to `parent` and shows it. [`Self::record`] fills it.
     pub fn add_reply(&mut self, parent: MessageId, request: &Request) -> MessageId {
-        let id = self.add(Some(parent), String::new(), Vec::new(), Some(Box::default()));
+        let id = self.add(Some(parent), Draft::default(), Vec::new(), Some(Box::default()));
         self.continue_reply(id, request);
         id
     }
@@ -280,13 +281,22 @@ impl Chat {
     fn add(
         &mut self,
         parent: Option<MessageId>,
-        text: String,
+        Draft { text, pastes }: Draft,
         attachments: Vec<Attachment>,
         reply: Option<Box<Reply>>,
     ) -> MessageId {
         let (id, reasoning) = (MessageId::fresh(), String::new());
         let at_end = parent == self.last().map(|last| last.id);
-        self.link(Message { id, parent, created: now(), text, reasoning, attachments, reply });
+        self.link(Message {
+            id,
+            parent,
+            created: now(),
+            text,
+            pastes,
+            reasoning,
+            attachments,
+            reply,
+        });
         if at_end {
             self.path.push(self.messages.len() - 1);
         } else {

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::open::create_folder;
 use crate::{
-    Chat, ChatId, Message, MessageId,
+    Chat, ChatId, Draft, Message, MessageId,
     chat::{Changes, Edit},
 };
 
@@ -101,7 +101,7 @@ impl Copies {
                 }
             }
         }
-        Ok(Chat::restore(id, title, created, String::new(), messages, leaf))
+        Ok(Chat::restore(id, title, created, Draft::default(), messages, leaf))
     }
 
     /// Overwrites a copy, if there is one, and removes it.

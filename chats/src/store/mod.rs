@@ -23,7 +23,7 @@ pub use self::{
     repair::Repair,
 };
 use crate::{
-    Chat, ChatId, Error, ErrorKind, chat::Changes, kv_files, message::now, search::Query,
+    Chat, ChatId, Draft, Error, ErrorKind, chat::Changes, kv_files, message::now, search::Query,
     text::one_line,
 };
 
@@ -88,12 +88,12 @@ impl Store {
     }
 
     /// The unsent draft of the chat that has no message yet.
-    pub fn new_draft(&self) -> Result<String, Error> {
+    pub fn new_draft(&self) -> Result<Draft, Error> {
         self.read(|db| read::draft(db, write::NEW_CHAT))
     }
 
     /// The last `limit` different messages that the user sent, oldest first.
-    pub fn history(&self, limit: usize) -> Result<Vec<String>, Error> {
+    pub fn history(&self, limit: usize) -> Result<Vec<Draft>, Error> {
         self.read(|db| read::history(db, limit))
     }
 

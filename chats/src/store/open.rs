@@ -13,7 +13,7 @@ use rusqlite::{Connection, OpenFlags, TransactionBehavior, config::DbConfig};
 use crate::{Error, ErrorKind};
 
 /// Entry n upgrades version n. Never change a released one.
-const MIGRATIONS: &[&str] = &[include_str!("v1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("v1.sql"), include_str!("v2.sql")];
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"mlxc");
 /// How long to wait for another copy of the app to finish a write.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);

@@ -4,11 +4,12 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Row, params_from_iter};
+use serde::de::DeserializeOwned;
 
 use super::index;
 use crate::{
-    Chat, ChatId, Ending, Error, ErrorKind, Message, MessageId, Preview, message::from_millis,
-    search::Query,
+    Chat, ChatId, Draft, Ending, Error, ErrorKind, Message, MessageId, Preview,
+    message::from_millis, search::Query,
 };
 
 /// A chat as the list shows it.
@@ -28,19 +29,30 @@ pub struct Hit {
     pub preview: Preview,
 }
 
-const MESSAGE: &str = "m.id, m.parent, m.created, m.text, m.reasoning, m.attachments, m.reply";
+const MESSAGE: &str =
+    "m.id, m.parent, m.created, m.text, m.reasoning, m.attachments, m.reply, m.pastes";
 const CHATS: &str = "FROM chats WHERE deleted IS NULL ORDER BY updated DESC";
 
+/// A column of JSON, in which NULL stands for nothing.
+fn json<T: DeserializeOwned + Default>(row: &Row, column: usize) -> Result<T, Error> {
+    let json = row.get::<_, Option<String>>(column)?;
+    Ok(json.map(|json| serde_json::from_str(&json)).transpose()?.unwrap_or_default())
+}
+
+fn draft_from(row: &Row) -> Result<Draft, Error> {
+    Ok(Draft { text: row.get(0)?, pastes: json(row, 1)? })
+}
+
 fn message_from(row: &Row) -> Result<Message, Error> {
-    let json = |column| row.get::<_, Option<String>>(column);
     Ok(Message {
         id: MessageId(row.get(0)?),
         parent: row.get::<_, Option<i64>>(1)?.map(MessageId),
         created: from_millis(row.get(2)?),
         text: row.get(3)?,
         reasoning: row.get(4)?,
-        attachments: json(5)?.map_or(Ok(Vec::new()), |json| serde_json::from_str(&json))?,
-        reply: json(6)?.map(|json| serde_json::from_str(&json)).transpose()?,
+        attachments: json(row, 5)?,
+        reply: json(row, 6)?,
+        pastes: json(row, 7)?,
     })
 }
 
@@ -101,19 +113,20 @@ pub(super) fn load(db: &Connection, id: ChatId) -> Result<Chat, Error> {
     Ok(Chat::restore(id, title, created, draft(db, id)?, messages, leaf))
 }
 
-pub(super) fn draft(db: &Connection, id: ChatId) -> Result<String, Error> {
-    let draft = db.query_row("SELECT text FROM drafts WHERE chat = ?", [id.0], |row| row.get(0));
-    Ok(draft.optional()?.unwrap_or_default())
+pub(super) fn draft(db: &Connection, id: ChatId) -> Result<Draft, Error> {
+    let mut select = db.prepare_cached("SELECT text, pastes FROM drafts WHERE chat = ?")?;
+    Ok(select.query_and_then([id.0], draft_from)?.next().transpose()?.unwrap_or_default())
 }
 
-pub(super) fn history(db: &Connection, limit: usize) -> Result<Vec<String>, Error> {
+pub(super) fn history(db: &Connection, limit: usize) -> Result<Vec<Draft>, Error> {
     let mut select = db.prepare(
-        "SELECT m.text FROM messages m CROSS JOIN chats c ON c.id = m.chat
+        "SELECT m.text, m.pastes FROM messages m CROSS JOIN chats c ON c.id = m.chat
          WHERE m.reply IS NULL AND m.text != '' AND c.deleted IS NULL ORDER BY m.seq DESC",
     )?;
     let mut seen = HashSet::new();
-    let texts = select.query_map([], |row| row.get::<_, String>(0))?;
-    let different = texts.filter(|text| text.as_ref().map_or(true, |t| seen.insert(t.clone())));
+    let sent = select.query_and_then([], draft_from)?;
+    let different =
+        sent.filter(|one| one.as_ref().map_or(true, |one| seen.insert(one.text.clone())));
     let mut history: Vec<_> = different.take(limit).collect::<Result<_, _>>()?;
     history.reverse();
     Ok(history)
@@ -164,8 +177,8 @@ pub(super) fn search(db: &Connection, query: &Query, limit: usize) -> Result<Vec
             if seen.insert(message.id)
                 && let Some(preview) = query.preview(&searched_text(&message))
             {
-                let (id, updated) = (ChatId(row.get(7)?), from_millis(row.get(9)?));
-                let chat = Summary { id, title: row.get(8)?, updated };
+                let (id, updated) = (ChatId(row.get(8)?), from_millis(row.get(10)?));
+                let chat = Summary { id, title: row.get(9)?, updated };
                 hits.push(Hit { chat, message: Some(message.id), preview });
             }
         }

@@ -3,10 +3,11 @@
 use std::sync::atomic::Ordering;
 
 use rusqlite::{Connection, OptionalExtension, Params};
+use serde::Serialize;
 
 use super::{index, read};
 use crate::{
-    ChatId, Error, Message, MessageId,
+    ChatId, Draft, Error, Message, MessageId,
     chat::{Changes, Edit},
     search::index_terms,
 };
@@ -66,17 +67,22 @@ pub(super) fn apply(db: &Connection, changes: &Changes) -> Result<(), Error> {
             Edit::Leaf(leaf) => {
                 run(db, "UPDATE chats SET leaf = ? WHERE id = ?", (leaf.map(|id| id.0), chat.0))?;
             }
-            Edit::Draft(text) => set_draft(db, chat, text)?,
-            Edit::NewDraft(text) => set_draft(db, NEW_CHAT, text)?,
+            Edit::Draft(draft) => set_draft(db, chat, draft)?,
+            Edit::NewDraft(draft) => set_draft(db, NEW_CHAT, draft)?,
         }
     }
     Ok(())
 }
 
-fn set_draft(db: &Connection, chat: ChatId, text: &str) -> rusqlite::Result<()> {
-    let sql = "REPLACE INTO drafts SELECT ?1, ?2
+fn set_draft(db: &Connection, chat: ChatId, draft: &Draft) -> Result<(), Error> {
+    let sql = "REPLACE INTO drafts SELECT ?1, ?2, ?3
                WHERE ?1 = 0 OR EXISTS (SELECT 1 FROM chats WHERE id = ?1)";
-    run(db, sql, (chat.0, text)).map(drop)
+    run(db, sql, (chat.0, &draft.text, list_json(&draft.pastes)?))?;
+    Ok(())
+}
+
+fn list_json(list: &[impl Serialize]) -> serde_json::Result<Option<String>> {
+    (!list.is_empty()).then(|| serde_json::to_string(list)).transpose()
 }
 
 fn put(db: &Connection, chat: ChatId, message: &Message) -> Result<(), Error> {
@@ -102,11 +108,10 @@ fn reply_json(message: &Message) -> serde_json::Result<Option<String>> {
 }
 
 fn insert(db: &Connection, chat: ChatId, message: &Message) -> Result<(), Error> {
-    let attachments = Some(&message.attachments).filter(|files| !files.is_empty());
     run(
         db,
-        "INSERT INTO messages (id, chat, parent, created, reply, text, attachments, reasoning)
-         VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO messages (id, chat, parent, created, reply, text, attachments, reasoning, pastes)
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
             message.id.0,
             chat.0,
@@ -114,8 +119,9 @@ fn insert(db: &Connection, chat: ChatId, message: &Message) -> Result<(), Error>
             message.created.as_millisecond(),
             reply_json(message)?,
             &message.text,
-            attachments.map(serde_json::to_string).transpose()?,
+            list_json(&message.attachments)?,
             &message.reasoning,
+            list_json(&message.pastes)?,
         ),
     )?;
     index(db, message)

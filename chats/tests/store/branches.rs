@@ -79,7 +79,7 @@ fn a_retracted_first_message_leaves_no_chat() {
     let mut chat = saved(&mut store, "huge", "");
     chat.retract_newest();
     assert_eq!(chat.retract_newest().unwrap().text, "huge");
-    chat.set_draft("huge");
+    chat.set_draft("huge", &[]);
     store.save(&mut chat).unwrap();
     assert_eq!((store.list().unwrap(), store.new_draft().unwrap()), (vec![], "huge".into()));
 

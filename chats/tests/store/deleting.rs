@@ -43,7 +43,7 @@ fn an_erased_chat_leaves_nothing_in_any_file() {
     let (_, id) = start(&mut chat, question);
     store.save(&mut chat).unwrap();
     stream(&mut chat, id, "unfinished");
-    chat.set_draft("drafted");
+    chat.set_draft("drafted", &[]);
     store.save(&mut chat).unwrap();
     store.save(&mut kept).unwrap();
     folder.sql("INSERT INTO search_0 (search_0) VALUES ('optimize')");

@@ -2,6 +2,8 @@ use std::{os::unix::fs::PermissionsExt, sync::mpsc, thread, time::Instant};
 
 use chats::{Attachment, Ending, Library};
 
+use chats::Draft;
+
 use super::*;
 
 #[test]
@@ -15,13 +17,13 @@ fn everything_about_a_chat_comes_back() {
     thread::sleep(Duration::from_millis(5));
     stream(&mut chat, id, "so far");
     fail(&mut chat, id, FailureKind::Backend);
-    chat.set_draft("unsent");
+    chat.set_draft("unsent", &[]);
     chat.rename("Mine");
     folder.store().save(&mut chat).unwrap();
 
     let loaded = folder.store().latest().unwrap().unwrap();
     assert_eq!(loaded.messages(), chat.messages());
-    assert_eq!((loaded.title(), loaded.draft()), ("Mine", "unsent"));
+    assert_eq!((loaded.title(), &*loaded.draft().text), ("Mine", "unsent"));
     let details = loaded.get(reply).unwrap().reply.as_ref().unwrap();
     assert!(details.reasoning_time >= Duration::from_millis(5));
     assert_eq!((&*details.model, details.request, details.stats), ("org/tiny", Some(id), STATS));
@@ -108,23 +110,25 @@ fn a_draft_follows_its_chat() {
         library.save(chat);
         let (sender, result) = mpsc::channel();
         library.call(
-            |store| Ok((store.new_draft()?, store.latest()?.map(|chat| chat.draft().to_owned()))),
+            |store| {
+                Ok((store.new_draft()?.text, store.latest()?.map(|chat| chat.draft().text.clone())))
+            },
             move |drafts| sender.send(drafts).unwrap(),
         );
         result.recv().unwrap().unwrap()
     };
     let mut chat = Chat::default();
-    chat.set_draft("hel");
+    chat.set_draft("hel", &[]);
     library.save(&mut chat);
-    chat.set_draft("hello");
+    chat.set_draft("hello", &[]);
     assert_eq!(drafts(&mut chat), ("hello".into(), None));
     ask(&mut chat, "hello");
-    chat.set_draft("");
+    chat.set_draft("", &[]);
     assert_eq!(drafts(&mut chat), ("".into(), Some("".into())));
-    chat.set_draft("next");
+    chat.set_draft("next", &[]);
     library.save(&mut chat);
     library.close().unwrap();
-    assert_eq!(folder.store().load(chat.id()).unwrap().draft(), "next");
+    assert_eq!(folder.store().load(chat.id()).unwrap().draft().text, "next");
 }
 
 #[test]
@@ -136,8 +140,8 @@ fn history_is_the_latest_different_messages() {
     }
     let secret = saved(&mut store, "secret", "reply");
     store.delete(secret.id()).unwrap();
-    assert_eq!(store.history(9).unwrap(), ["a", "c", "b"]);
-    assert_eq!(store.history(2).unwrap(), ["c", "b"]);
+    assert_eq!(store.history(9).unwrap(), ["a", "c", "b"].map(Draft::from));
+    assert_eq!(store.history(2).unwrap(), ["c", "b"].map(Draft::from));
 }
 
 #[test]

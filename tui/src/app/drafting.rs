@@ -4,7 +4,7 @@ use super::{App, Effect};
 use crate::{
     composer::{
         attach,
-        complete::{self, Word},
+        complete::{self, Offer, Word},
         mention,
     },
     format,
@@ -71,26 +71,34 @@ impl App {
     }
 
     /// A folder takes time to read, so a key can ask to have the first one `taken` once it is there.
+    /// Only that key searches below the folder, or Enter would attach a file for any `@word`.
     fn offer_completions(&mut self, taken: bool) {
         self.composer.set_offer(None);
         let Some(word) = self.drafting.word.clone() else { return };
         let (stem, is_path) = (word.stem.clone(), word.is_path);
-        let show = move |app: &mut App, offer| {
+        let show = move |app: &mut App, (offer, is_search): (Offer, bool)| {
             if app.drafting.word.as_ref() != Some(&word) {
                 return;
             }
-            app.composer.set_offer(Some(offer));
-            if taken && app.composer.offer().is_some() {
-                app.composer.complete();
-                app.watch_draft();
-            } else if taken {
+            let count = offer.items.len();
+            if count == 0 && taken {
                 app.say(format!("Nothing starts with “{}”", word.stem));
+            } else if count > 0 {
+                app.composer.set_offer(Some(offer));
+                if taken && (count == 1 || !is_search) {
+                    app.composer.complete();
+                    app.watch_draft();
+                }
             }
         };
         if is_path {
-            self.post.spawn(move || complete::paths(&stem), show);
+            let find = move || match complete::paths(&stem) {
+                offer if taken && offer.items.is_empty() => (complete::search(&stem), true),
+                offer => (offer, false),
+            };
+            self.post.spawn(find, show);
         } else {
-            show(self, complete::commands(&stem));
+            show(self, (complete::commands(&stem), false));
         }
     }
 
@@ -162,7 +170,7 @@ impl App {
                 };
                 if self.on_top_screen(replace).is_none() {
                     self.transcript.select(None);
-                    self.composer.editor.set(&text);
+                    mention::replace_text(&mut self.composer.editor, &text);
                     self.watch_draft();
                 }
             }

@@ -21,7 +21,8 @@ impl App {
     /// Hands what has changed to the library, which never makes us wait.
     pub fn save(&mut self) {
         if self.save && !self.opening {
-            self.chat.set_draft(self.composer.unsent());
+            let unsent = self.composer.unsent();
+            self.chat.set_draft(unsent.text(), unsent.pastes());
             self.library.save(&mut self.chat);
         }
     }
@@ -38,18 +39,19 @@ impl App {
             self.with_store(
                 |store| store.latest(),
                 |app, chat| {
-                    let (typed, queued) = (app.composer.editor.text().to_owned(), app.queued);
+                    let (typed, queued) = (app.composer.editor.to_draft(), app.queued);
                     match chat {
                         Some(chat) => {
                             app.show_chat(chat);
-                            app.composer.editor.paste(&typed);
+                            app.composer.editor.insert(app.composer.editor.cursor(), &typed);
                         }
                         None => {
                             app.say("There is no saved chat yet, so this is a new one");
+                            app.fetch_new_draft();
                         }
                     }
                     (app.opening, app.queued) = (false, false);
-                    if queued && app.composer.editor.text() == typed {
+                    if queued && app.composer.editor.text() == typed.text {
                         app.send();
                     }
                 },
@@ -72,8 +74,8 @@ impl App {
         self.with_store(
             |store| store.new_draft(),
             move |app, draft| {
-                if app.chat.id() == id && app.chat.is_empty() && !draft.is_empty() {
-                    app.composer.reset(&(draft + app.composer.editor.text()));
+                if app.chat.id() == id && app.chat.is_empty() && !draft.text.is_empty() {
+                    app.composer.resume(&draft);
                     app.watch_draft();
                     app.price_attachments();
                 }

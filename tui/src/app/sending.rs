@@ -49,9 +49,8 @@ impl App {
     pub(super) fn send(&mut self) {
         self.watch_draft();
         let editor = &self.composer.editor;
-        let starts_with_paste = editor.unfolded().next().is_some_and(|(_, text)| text.is_empty());
         if let Some((name, argument)) =
-            complete::slash_command(editor.text()).filter(|_| !starts_with_paste)
+            complete::slash_command(editor.text()).filter(|_| !editor.is_pasted(0))
         {
             let Some(command) = Command::typed(name) else {
                 self.refuse(format!("{} A space before it makes it text.", no_command(name)));
@@ -167,7 +166,7 @@ impl App {
             return;
         }
         let parent = self.draft_parent();
-        let after = self.chat.add_user(parent, self.composer.editor.text().to_owned(), attachments);
+        let after = self.chat.add_user(parent, self.composer.editor.to_draft(), attachments);
         let sent = Some(self.composer.take());
         self.watch_draft();
         self.ask(Turn { after, sent });

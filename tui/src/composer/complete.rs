@@ -1,11 +1,16 @@
 //! Completions for `/commands` and `@paths`.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use super::{attach, mention};
 use crate::{editor::Editor, keys::Command};
 
 const MOST_ITEMS: usize = 200;
+/// How many names a search looks at, since the folder may be a whole disk.
+const MOST_SEARCHED: usize = 100_000;
 
 pub struct Offer {
     pub items: Vec<Item>,
@@ -50,7 +55,12 @@ pub fn word(editor: &Editor) -> Option<Word> {
     let at =
         near + mention::marks(&before[near..]).next_back().filter(|&at| at > 0 || near == 0)?;
     let written = mention::Written::read(&before[at + 1..]);
-    written.is_open.then_some(Word { start: offset + at, is_path: true, stem: written.path })
+    let is_typed = !editor.is_pasted(offset + at);
+    (written.is_open && is_typed).then_some(Word {
+        start: offset + at,
+        is_path: true,
+        stem: written.path,
+    })
 }
 
 pub fn commands(stem: &str) -> Offer {
@@ -67,12 +77,42 @@ pub fn commands(stem: &str) -> Offer {
     Offer { items: commands.into_iter().map(item).collect(), chosen: 0 }
 }
 
-/// Reads a folder, so it may block.
-pub fn paths(stem: &str) -> Offer {
+/// The folder as it was typed, where it is, and the folded start of a name in it.
+fn split(stem: &str) -> (&str, Option<PathBuf>, String) {
     let stem = if stem == "~" { "~/" } else { stem };
     let (folder, start) = stem.split_at(stem.rfind('/').map_or(0, |slash| slash + 1));
-    let start = attach::folded(start);
     let place = attach::existing(&attach::path(folder)).map(|place| Path::new(".").join(place));
+    (folder, place, attach::folded(start))
+}
+
+/// The files at any depth whose names hold the end of `stem`, less hidden ones and what git ignores. It blocks.
+pub fn search(stem: &str) -> Offer {
+    let (folder, place, part) = split(stem);
+    let mut found = Vec::new();
+    if let Some(place) = place {
+        let walk = ignore::WalkBuilder::new(&place).same_file_system(true).build();
+        let files = walk
+            .take(MOST_SEARCHED)
+            .flatten()
+            .filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));
+        found.extend(files.filter_map(|file| {
+            let at = attach::folded(file.file_name().to_str()?).find(&part)?;
+            let path = file.path().strip_prefix(&place).ok()?.to_str()?;
+            (!path.contains('\n')).then(|| (at > 0, file.depth(), path.to_owned()))
+        }));
+    }
+    found.sort_unstable();
+    let item = |(_, _, label)| Item {
+        text: mention::write(&format!("{folder}{label}")),
+        label,
+        command: None,
+    };
+    Offer { items: found.into_iter().take(MOST_ITEMS).map(item).collect(), chosen: 0 }
+}
+
+/// Reads a folder, so it may block.
+pub fn paths(stem: &str) -> Offer {
+    let (folder, place, start) = split(stem);
     let mut found: Vec<_> = (place.iter().flat_map(fs::read_dir).flatten().flatten())
         .filter_map(|entry| entry.file_name().into_string().ok())
         .map(|name| (attach::folded(&name), name))

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::attach::LONGEST_PATH;
 use crate::editor::Editor;
 
 /// What ends a sentence rather than a name.
@@ -79,13 +80,34 @@ pub fn marks(text: &str) -> impl DoubleEndedIterator<Item = usize> {
     text.match_indices('@').map(|found| found.0).filter(starts_word)
 }
 
-/// The different names in a draft. A folded paste is never searched.
+fn name_at(text: &str, mark: usize) -> String {
+    // Bounded, or a long run of marks with no space in it would take quadratic time.
+    Written::read(&text[mark + 1..text.floor_char_boundary(mark + 4 * LONGEST_PATH)]).name()
+}
+
+/// The different names in a draft, outside its large pastes.
 pub fn all(editor: &Editor) -> Vec<String> {
     let mut seen = HashSet::new();
     (editor.unfolded())
-        .flat_map(|(_, text)| marks(text).map(|at| Written::read(&text[at + 1..]).name()))
+        .flat_map(|(offset, text)| {
+            marks(text).filter(move |at| !editor.is_pasted(offset + at)).map(|at| name_at(text, at))
+        })
         .filter(|name| !name.is_empty() && seen.insert(name.clone()))
         .collect()
+}
+
+/// Takes `edited` from another editor. A name that was only in a paste still counts as pasted.
+pub fn replace_text(editor: &mut Editor, edited: &str) {
+    if edited == editor.text() {
+        return;
+    }
+    let (old, typed) = (editor.text(), all(editor));
+    let mut pasted: HashSet<_> = marks(old).map(|at| name_at(old, at)).collect();
+    pasted.retain(|name| !name.is_empty() && !typed.contains(name));
+    editor.set(edited);
+    for at in marks(edited).filter(|&at| pasted.contains(&name_at(edited, at))) {
+        editor.mark_pasted(at..at + 1);
+    }
 }
 
 #[cfg(test)]

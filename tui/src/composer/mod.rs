@@ -6,7 +6,7 @@ pub mod mention;
 
 use std::{collections::HashMap, mem};
 
-use chats::{Attachment, Message, MessageId};
+use chats::{Attachment, Draft, Message, MessageId};
 use complete::Offer;
 
 use crate::editor::Editor;
@@ -36,7 +36,7 @@ pub struct Composer {
     pub editor: Editor,
     pub rewrite: Option<Rewrite>,
     /// Oldest first.
-    pub history: Vec<String>,
+    pub history: Vec<Draft>,
     /// The entry of the history on show, and the draft that it displaced.
     recalled: Option<(usize, Editor)>,
     offer: Option<Offer>,
@@ -49,9 +49,9 @@ pub struct Composer {
 
 impl Composer {
     /// Starts over with another chat's draft.
-    pub fn reset(&mut self, draft: &str) {
+    pub fn reset(&mut self, draft: &Draft) {
         *self = Self {
-            editor: Editor::with_text(draft),
+            editor: Editor::restore(draft),
             history: mem::take(&mut self.history),
             ..Self::default()
         };
@@ -61,11 +61,11 @@ impl Composer {
         self.rewrite.is_some()
     }
 
-    /// The text to save: the user's own words before any recalled or rewritten ones.
-    pub fn unsent(&self) -> &str {
-        let displaced =
+    /// The draft to save: the user's own words before any recalled or rewritten ones.
+    pub fn unsent(&self) -> &Editor {
+        let mut displaced =
             self.rewrite.iter().map(|r| &r.shelved).chain(self.recalled.iter().map(|r| &r.1));
-        displaced.map(Editor::text).find(|text| !text.is_empty()).unwrap_or(self.editor.text())
+        displaced.find(|editor| !editor.is_empty()).unwrap_or(&self.editor)
     }
 
     pub fn costs(&self) -> impl Iterator<Item = (&str, &Cost)> {
@@ -75,7 +75,7 @@ impl Composer {
     pub fn begin_rewrite(&mut self, message: &Message) {
         self.cancel_rewrite();
         self.end_recall();
-        let shelved = mem::replace(&mut self.editor, Editor::with_text(&message.text));
+        let shelved = mem::replace(&mut self.editor, Editor::restore(&message.to_draft()));
         self.rewrite = Some(Rewrite {
             parent: message.parent,
             attachments: message.attachments.clone(),
@@ -101,10 +101,17 @@ impl Composer {
         self.cancel_rewrite();
     }
 
+    /// Starts over with a saved draft, before whatever was typed while that was being read.
+    pub fn resume(&mut self, draft: &Draft) {
+        let typed = self.editor.to_draft();
+        self.reset(draft);
+        self.editor.insert(draft.text.len(), &typed);
+    }
+
     /// Makes the draft the newest entry of the history.
     pub fn remember(&mut self) {
-        self.history.retain(|earlier| earlier != self.editor.text());
-        self.history.push(self.editor.text().to_owned());
+        self.history.retain(|earlier| earlier.text != self.editor.text());
+        self.history.push(self.editor.to_draft());
     }
 
     /// Empties the draft into the history. A draft that it had displaced comes back.
@@ -130,7 +137,8 @@ impl Composer {
             None if typed.is_empty() => {}
             None => {
                 let end = self.editor.text().len();
-                self.editor.replace(end..end, &format!("\n{}", typed.text()));
+                self.editor.replace(end..end, "\n");
+                self.editor.insert(end + 1, &typed.to_draft());
             }
         }
     }
@@ -138,15 +146,16 @@ impl Composer {
     /// Whether a recalled message is just as it came, so that the arrow keys pass over all its rows.
     pub fn is_browsing(&self) -> bool {
         let shown = self.recalled.as_ref().and_then(|(at, _)| self.history.get(*at));
-        shown.is_some_and(|text| self.editor.cursor() == text.len() && text == self.editor.text())
+        let text = self.editor.text();
+        shown.is_some_and(|shown| self.editor.cursor() == text.len() && shown.text == text)
     }
 
     /// Shows an older or newer message. Past the newest is the draft again.
     pub fn recall(&mut self, step: isize) {
         let at = self.recalled.as_ref().map_or(self.history.len(), |recalled| recalled.0);
         let Some(at) = at.checked_add_signed(step) else { return };
-        let Some(text) = self.history.get(at) else { return self.end_recall() };
-        let shown = mem::replace(&mut self.editor, Editor::with_text(text));
+        let Some(draft) = self.history.get(at) else { return self.end_recall() };
+        let shown = mem::replace(&mut self.editor, Editor::restore(draft));
         self.recalled = Some((at, self.recalled.take().map_or(shown, |recalled| recalled.1)));
     }
 

@@ -9,6 +9,7 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
+use chats::Draft;
 pub use layout::Window;
 use unicode_segmentation::UnicodeSegmentation;
 
@@ -53,12 +54,27 @@ struct Fold {
     label: String,
 }
 
+impl Fold {
+    fn of(pasted: &str, start: usize) -> Option<Self> {
+        is_large(pasted).then(|| {
+            let lines = format::count(pasted.lines().count(), "line");
+            let label = format!("[pasted {lines}, {}]", format::bytes(pasted.len() as u64));
+            Self { range: start..start + pasted.len(), label }
+        })
+    }
+}
+
+fn is_large(pasted: &str) -> bool {
+    pasted.len() > FOLD_BYTES || pasted.lines().count() > FOLD_LINES
+}
+
 /// How to take one change back: put `text` in place of `range`.
 #[derive(Debug)]
 struct Change {
     range: Range<usize>,
     text: String,
     folds: Vec<Fold>,
+    pastes: Vec<Range<usize>>,
     cursor: usize,
 }
 
@@ -67,11 +83,13 @@ pub struct Editor {
     text: String,
     cursor: usize,
     folds: Vec<Fold>,
+    /// What is left of the large pastes, folded or opened, in order.
+    pastes: Vec<Range<usize>>,
     undo: Vec<Change>,
     redo: Vec<Change>,
     /// Whether the next typed character joins the last change.
     typing: bool,
-    killed: String,
+    killed: Draft,
     revision: u64,
     layout: layout::Layout,
 }
@@ -82,6 +100,42 @@ impl Editor {
         editor.set(text);
         editor.undo.clear();
         editor
+    }
+
+    /// A saved or sent draft, with its large pastes folded again.
+    pub fn restore(draft: &Draft) -> Self {
+        let mut editor = Self::default();
+        editor.insert(0, draft);
+        editor.undo.clear();
+        editor
+    }
+
+    /// Pastes that are out of order or outside the text, as in a damaged file, are left unmarked.
+    pub fn insert(&mut self, at: usize, draft: &Draft) {
+        self.replace(at..at, &draft.text);
+        let mut marked = 0;
+        for paste in &draft.pastes {
+            let is_next = marked <= paste.start && !paste.is_empty();
+            let Some(pasted) = draft.text.get(paste.clone()).filter(|_| is_next) else { continue };
+            let start = at + paste.start;
+            self.mark_pasted(start..at + paste.end);
+            let index = self.folds.partition_point(|fold| fold.range.start < start);
+            self.folds.splice(index..index, Fold::of(pasted, start));
+            marked = paste.end;
+        }
+    }
+
+    pub fn to_draft(&self) -> Draft {
+        Draft { text: self.text.clone(), pastes: self.pastes.clone() }
+    }
+
+    pub fn pastes(&self) -> &[Range<usize>] {
+        &self.pastes
+    }
+
+    pub fn is_pasted(&self, byte: usize) -> bool {
+        let next = self.pastes.partition_point(|paste| paste.end <= byte);
+        self.pastes.get(next).is_some_and(|paste| paste.start <= byte)
     }
 
     pub fn text(&self) -> &str {
@@ -119,16 +173,14 @@ impl Editor {
     }
 
     pub fn paste(&mut self, pasted: &str) {
-        let pasted = text::unix_lines(pasted);
-        let start = self.cursor;
-        self.replace(start..start, &pasted);
-        let lines = pasted.lines().count();
-        if lines > FOLD_LINES || pasted.len() > FOLD_BYTES {
-            let size = format::bytes(pasted.len() as u64);
-            let label = format!("[pasted {}, {size}]", format::count(lines, "line"));
-            let index = self.folds.partition_point(|fold| fold.range.start < start);
-            self.folds.insert(index, Fold { range: start..self.cursor, label });
-        }
+        let text = text::unix_lines(pasted).into_owned();
+        let pastes = is_large(&text).then_some(0..text.len()).into_iter().collect();
+        self.insert(self.cursor, &Draft { text, pastes });
+    }
+
+    /// `range` must hold nothing that is pasted already.
+    pub fn mark_pasted(&mut self, range: Range<usize>) {
+        self.pastes.insert(self.pastes.partition_point(|paste| paste.start < range.start), range);
     }
 
     /// Replaces everything, as one change that can be undone.
@@ -149,18 +201,24 @@ impl Editor {
         let kept = |fold: &&Fold| fold.range.end <= range.start || fold.range.start >= range.end;
         let folds = self.folds.iter().filter(kept).map(moved).collect();
         let cursor = range.start + text.len();
-        let back = self.apply(Change { range, text: text.to_owned(), folds, cursor });
+        let after = |at: usize| at.max(range.end) - range.end + cursor;
+        let sides = |paste: &Range<usize>| {
+            [paste.start..paste.end.min(range.start), after(paste.start)..after(paste.end)]
+        };
+        let pastes = self.pastes.iter().flat_map(sides).filter(|side| !side.is_empty()).collect();
+        let back = self.apply(Change { range, text: text.to_owned(), folds, pastes, cursor });
         self.undo.push(back);
         self.redo.clear();
     }
 
     /// Makes a change and returns its opposite.
     fn apply(&mut self, change: Change) -> Change {
-        let Change { range, text, folds, cursor } = change;
+        let Change { range, text, folds, pastes, cursor } = change;
         let back = Change {
             range: range.start..range.start + text.len(),
             text: self.text[range.clone()].to_owned(),
             folds: std::mem::replace(&mut self.folds, folds),
+            pastes: std::mem::replace(&mut self.pastes, pastes),
             cursor: std::mem::replace(&mut self.cursor, cursor),
         };
         self.layout.forget_from(range.start);
@@ -192,7 +250,7 @@ impl Editor {
         match edit {
             Edit::Move(motion) => self.cursor = self.target(self.cursor, motion),
             Edit::Delete(motion) => self.delete(motion),
-            Edit::Yank => self.paste(&self.killed.clone()),
+            Edit::Yank => self.insert(self.cursor, &self.killed.clone()),
             Edit::Transpose => self.transpose(),
             Edit::Undo => {
                 let back = self.undo.pop().map(|change| self.apply(change));
@@ -214,7 +272,10 @@ impl Editor {
         };
         let range = self.cursor.min(target)..self.cursor.max(target);
         if !matches!(motion, Motion::Left | Motion::Right) && !range.is_empty() {
-            self.killed = self.text[range.clone()].to_owned();
+            let inside = |at: usize| at.clamp(range.start, range.end) - range.start;
+            let pastes = self.pastes.iter().map(|paste| inside(paste.start)..inside(paste.end));
+            self.killed =
+                Draft { text: self.text[range.clone()].to_owned(), pastes: pastes.collect() };
         }
         self.replace(range, "");
     }

@@ -112,3 +112,30 @@ fn kept_rows_equal_fresh_ones_and_undo_returns_to_nothing() {
         assert_eq!(editor.text(), "");
     }
 }
+
+#[test]
+fn pasted_text_stays_pasted_and_typed_text_typed_through_any_edit() {
+    let motions = [Left, Right, WordLeft, WordRight, FieldLeft, LineStart, LineEnd];
+    for seed in 0..40 {
+        let (mut random, mut editor) = (fastrand::Rng::with_seed(seed), Editor::default());
+        for _ in 0..200 {
+            match random.u8(..14) {
+                0..=3 => editor.edit(Move(motions[random.usize(..7)])),
+                4 | 5 => editor.edit(Delete(motions[random.usize(..7)])),
+                6 | 7 => editor.edit([Undo, Redo, Yank][random.usize(..3)]),
+                8 => editor.paste(&"é @\n".repeat(11)),
+                9 => editor.unfold(),
+                10 if random.u8(..4) == 0 => editor = Editor::restore(&editor.to_draft()),
+                _ => editor.type_char('t'),
+            }
+            let is_right = |(at, c)| editor.is_pasted(at) == (c != 't');
+            assert!(editor.text().char_indices().all(is_right), "seed {seed}: {editor:?}");
+        }
+    }
+}
+
+#[test]
+fn stored_pastes_that_make_no_sense_are_left_out() {
+    let draft = Draft { text: "aébc".into(), pastes: vec![0..2, 1..3, 0..4, 4..5, 5..9] };
+    assert_eq!(Editor::restore(&draft).pastes(), [1..3, 4..5]);
+}

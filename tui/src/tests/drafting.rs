@@ -139,7 +139,7 @@ fn recalling_passes_over_a_long_message_until_the_cursor_moves() {
     rig.exchange("one", "A");
     rig.exchange(&"line\n".repeat(200), "B");
     assert_eq!(rig.press("up up").draft(), "one");
-    assert!(rig.press("down left up").write("!").draft().ends_with("line!\nline\n"));
+    assert!(rig.press("down tab left up").write("!").draft().ends_with("line!\nline\n"));
 }
 
 #[test]
@@ -149,4 +149,53 @@ fn a_dropped_file_is_attached_only_after_an_at_sign_and_says_so() {
     rig.paste(&dropped).see("an @ before it attaches the file");
     assert!(!turns(&rig.press("enter").answer("A")).concat().contains("milk"));
     assert!(turns(&rig.write("@").send(&dropped)).concat().contains("milk"));
+}
+
+#[test]
+fn a_path_in_a_large_paste_is_never_attached_however_the_paste_comes_back() {
+    let mut rig = Rig::new();
+    let (private, notes) = (rig.home.write("private", "hidden"), rig.home.write("notes", "milk"));
+    let pasted = format!("/new\n{}@{private}\n", "line\n".repeat(11));
+    let check = |rig: &mut Rig| {
+        let sent = turns(&rig.press("enter").answer("A")).pop().unwrap();
+        assert!(
+            sent.contains("milk") && sent.contains(&pasted) && !sent.contains("hidden"),
+            "{sent}"
+        );
+    };
+    rig.paste(&pasted).write(&format!("@{notes} "));
+    let mut rig = rig.reopen();
+    check(rig.see("[pasted 13 lines"));
+    check(rig.press("up").see("[pasted 13 lines"));
+    let mut rig = rig.reopen();
+    check(rig.press("up").see("[pasted 13 lines"));
+    check(rig.press("alt-e").see("[pasted 13 lines"));
+    check(rig.press("up ctrl-a tab"));
+    let edited = format!("Well?\n{}", rig.press("up").draft());
+    rig.app.edited_outside(Ok(edited));
+    check(&mut rig);
+    check(rig.press("up"));
+}
+
+#[test]
+fn tab_finds_a_file_in_the_folders_below_but_not_what_git_ignores() {
+    let mut rig = Rig::new();
+    for name in [".git/HEAD", "a/b/Export.rs", "a/reexport.rs", "target/export.rs"] {
+        rig.home.write(&format!("repo/{name}"), "");
+    }
+    rig.home.write("repo/.gitignore", "target");
+    let repo = rig.home.path("repo").display().to_string();
+    rig.resize(200, 24).write(&format!("@{repo}/expo")).press("tab").see("▌ a/b/Export.rs");
+    assert!(rig.shows("a/reexport.rs") && !rig.shows("target"));
+    assert_eq!(rig.press("enter").draft(), format!("@{repo}/a/b/Export.rs "));
+    rig.press("ctrl-u").write(&format!("@{repo}/ree")).press("tab");
+    rig.see(&format!("+ {repo}/a/reexport.rs"));
+}
+
+#[test]
+fn files_that_fit_only_one_at_a_time_are_marked_before_enter() {
+    let mut rig = Rig::new();
+    rig.app.composer.mentioned = vec!["a".into(), "b".into()];
+    rig.app.composer.known_costs = ["a", "b"].map(|name| (name.into(), Ok(Some(1500)))).into();
+    assert!(rig.shows("+ a · 1,500 tokens ! b · 1,500 tokens, with the others more than"));
 }
