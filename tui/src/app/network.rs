@@ -58,11 +58,8 @@ impl App {
             let ended =
                 ended.map(|active| format!(", which ended {}", format::count(active, "request")));
             drop(server);
-            self.notify(
-                Topic::Server,
-                Tone::Info,
-                format!("Stopped serving{}", ended.unwrap_or_default()),
-            );
+            self.dismiss(Topic::Server);
+            self.say(format!("Stopped serving{}", ended.unwrap_or_default()));
             if port.is_empty() {
                 return;
             }
@@ -83,6 +80,7 @@ impl App {
                     if is_exposed { Tone::Warning } else { Tone::Info },
                     words,
                 );
+                self.dismiss(Topic::Key);
                 self.server = Some(server);
             }
             Err(server::StartError::PortInUse(port)) => {

@@ -195,7 +195,8 @@ impl<'a> Writer<'a> {
                 let Some((address, first)) = self.links.pop() else { return };
                 let label: String =
                     self.inline[first..].iter().map(|span| &*span.content).collect();
-                if label != address && !address.is_empty() {
+                // An anchor leads nowhere in a terminal.
+                if label != address && !address.is_empty() && !address.starts_with('#') {
                     self.write(&format!(" ({address})"), self.look.theme.dim);
                 }
             }

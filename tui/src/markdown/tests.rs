@@ -235,3 +235,8 @@ fn a_backslash_goes_only_where_it_escapes_markup() {
     }
     assert_eq!(shown(r"1\. \*a\* b\_c", 40), ["1. *a* b_c"]);
 }
+
+#[test]
+fn a_link_shows_its_address_unless_that_is_an_anchor() {
+    assert_eq!(shown("[Setup](#setup), [more](a.md#b)", 40), ["Setup, more (a.md#b)"]);
+}

@@ -86,4 +86,5 @@ fn serving_shows_in_the_status_line_until_it_is_stopped() {
         .see("Serving tiny at http://127.0.0.1:")
         .see("· serving :");
     assert!(!rig.write("/serve").press("enter").see("Stopped serving").shows("serving :"));
+    assert!(!rig.write("a").screen().contains("erving"));
 }
