@@ -183,6 +183,9 @@ impl Config {
 
     /// Checks a typed value, saves it and puts it in force. On an error nothing has changed.
     pub fn set(&mut self, setting: &Setting, scope: &Scope, text: &str) -> Result<(), SaveError> {
+        if setting.means_default(text) {
+            return self.unset(setting, scope);
+        }
         self.save(setting, scope, Some(&setting.parse(text)?.to_toml()))?;
         self.edited.insert(slot(scope, setting));
         Ok(())

@@ -163,6 +163,12 @@ impl Setting {
         self.kind.parse(text).ok_or_else(|| self.refuse(&format!("{text:?}")))
     }
 
+    /// Whether `text` is no value, but a word for having none, such as the panel shows.
+    pub fn means_default(&self, text: &str) -> bool {
+        let is_typed = |word: &&str| text.trim().eq_ignore_ascii_case(word);
+        ["auto", "default", self.default].iter().any(is_typed) && self.parse(text).is_err()
+    }
+
     /// What the engine says it has received. `None` where it uses MLX's default, or is not told.
     pub fn reported(&self, status: &protocol::Status) -> Option<String> {
         let size = |bytes: Option<u64>| bytes.map(|bytes| bytesize::ByteSize(bytes).to_string());

@@ -152,3 +152,15 @@ fn a_folder_of_models_opens_the_list_at_them() {
     rig.resize(200, 24).paste(&command).press("enter").see(&format!("▌ {}", folder.display()));
     assert_eq!(rig.press("enter").next_load().folder, folder);
 }
+
+#[test]
+fn the_word_that_the_panel_shows_for_a_default_brings_it_back() {
+    let mut rig =
+        Rig::ready(Home::new("sampling = { max_tokens = 9, seed = 1, top_k = 2 }"), |_| ());
+    rig.write("/set max_tokens Auto").press("enter").see("Saved; max_tokens");
+    rig.write("/set system auto").press("enter").see("Saved; system");
+    rig.press("f2").write("seed").press("enter ctrl-u").write("random").press("enter");
+    let request = rig.see("Saved; seed").press("esc").send("Hi");
+    assert_eq!((request.max_tokens, request.sampling.seed), (None, None));
+    assert_eq!((request.sampling.top_k, &*turns(&request)[0]), (Some(2), "System: auto"));
+}

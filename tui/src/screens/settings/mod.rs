@@ -115,7 +115,8 @@ impl SettingsPanel {
             setting.kind.allowed()
         );
         let accept = move |app: &mut App, typed: &str| {
-            let value = Some(typed.to_owned()).filter(|typed| !typed.trim().is_empty());
+            let value = Some(typed.to_owned())
+                .filter(|typed| !typed.trim().is_empty() && !setting.means_default(typed));
             value
                 .as_deref()
                 .map(|value| setting.parse(value))
