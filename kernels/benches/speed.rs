@@ -1,4 +1,4 @@
-//! The kernels alone, on the shapes of a 360M model: `cargo bench -p kernels`.
+//! The kernels alone, on the shapes of a 360M model, on each instruction set: `cargo bench -p kernels`.
 
 use std::{error::Error, hint::black_box, time::Instant};
 
@@ -23,8 +23,12 @@ fn best(runs: usize, mut work: impl FnMut()) -> f64 {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
+    Isa::available().try_for_each(measure)
+}
+
+fn measure(isa: Isa) -> Result<(), Box<dyn Error>> {
     let threads = std::thread::available_parallelism()?.get();
-    let mut cpu = Cpu::new(Isa::best(), threads)?;
+    let mut cpu = Cpu::new(isa, threads)?;
     let mut memory = memmap2::MmapMut::map_anon(1 << 30)?;
     #[cfg(target_os = "linux")]
     memory.advise(memmap2::Advice::HugePage)?;
@@ -32,7 +36,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let seconds = best(5, || _ = black_box(cpu.read(&memory)));
     println!(
         "{}, {threads} threads: reads {:.1} GB/s",
-        Isa::best().name(),
+        isa.name(),
         memory.len() as f64 / seconds / 1e9
     );
 
