@@ -80,7 +80,9 @@ fn lay_out(built: &Built, root: &Path) -> Result<()> {
         }
     }
     let documents = root.join("share/doc/mlxchat");
-    copy(&workspace().join("README.md"), &documents.join("README.md"))?;
+    for page in ["README.md", "CHANGELOG.md"] {
+        copy(&workspace().join(page), &documents.join(page))?;
+    }
     for page in files(&workspace().join("docs"))? {
         copy(&page, &documents.join(page.strip_prefix(workspace())?))?;
     }
