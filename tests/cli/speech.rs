@@ -9,7 +9,7 @@ fn bad_input_is_refused_before_any_model_is_fetched() {
     let home = Home::new();
     fs::write(home.path().join("notes.mp3"), "words").unwrap();
     for (arguments, code, says) in [
-        (&["transcribe", "notes.mp3"][..], 1, "notes.mp3 is not WAV, MP3"),
+        (&["transcribe", "notes.mp3"][..], 1, "notes.mp3 is not WAV, AIFF, MP3"),
         (&["transcribe", "gone.wav"], 1, "gone.wav cannot be read"),
         (&["transcribe", "-"], 1, "stdin is not WAV"),
         (&["transcribe", "--language", "klingon", "notes.mp3"], 2, "`--language` cannot be"),
