@@ -132,8 +132,9 @@ impl Cpu {
         );
         assert!(spans.is_sorted_by(|a, b| a.rows.end <= b.rows.start));
         let mut sequences: Vec<Sequence<'_>> = spans.into_iter().map(Sequence::from).collect();
-        while let Some(mut round) = Round::next(layer, &mut sequences, &mut self.attention, out) {
-            (round.sources, round.appended) = (queries, keys_and_values);
+        while let Some(round) =
+            Round::next(layer, &mut sequences, queries, keys_and_values, &mut self.attention, out)
+        {
             dispatch!(self.isa, s => round.run(s, &mut self.pool));
         }
     }

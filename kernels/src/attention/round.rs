@@ -73,8 +73,8 @@ impl Wave {
 }
 
 pub struct Round<'a> {
-    pub sources: Option<Rows<'a>>,
-    pub appended: Option<[Rows<'a>; 2]>,
+    sources: Option<Rows<'a>>,
+    appended: Option<[Rows<'a>; 2]>,
     layer: &'a Attention<'a>,
     sequences: &'a [Sequence<'a>],
     waves: Vec<Wave>,
@@ -88,6 +88,8 @@ impl<'a> Round<'a> {
     pub fn next(
         layer: &'a Attention<'a>,
         sequences: &'a mut [Sequence<'_>],
+        sources: Option<Rows<'a>>,
+        appended: Option<[Rows<'a>; 2]>,
         scratch: &'a mut Scratch,
         out: &'a mut [f32],
     ) -> Option<Self> {
@@ -118,8 +120,8 @@ impl<'a> Round<'a> {
             return None;
         }
         Some(Self {
-            sources: None,
-            appended: None,
+            sources,
+            appended,
             layer,
             sequences,
             waves,

@@ -71,9 +71,6 @@ struct Shared {
 pub struct Pool {
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
-    job: Tagged,
-    /// What `Shared::done` was when the last job ended.
-    done: usize,
     fetcher: Fetcher,
     /// What threads load whenever they wait, from the next job on.
     pub upcoming: Upcoming,
@@ -93,7 +90,7 @@ impl Pool {
             quit: AtomicBool::new(false),
         });
         let fetcher = Fetcher::new(0, threads);
-        let mut pool = Self { shared, workers: Vec::new(), job: 0, done: 0, fetcher, upcoming };
+        let mut pool = Self { shared, workers: Vec::new(), fetcher, upcoming };
         for thread in 1..threads {
             let shared = Arc::clone(&pool.shared);
             pool.workers.push(
@@ -121,19 +118,22 @@ impl Pool {
             *shared.job.0.work.get() =
                 (std::mem::transmute::<Task<'_>, Task<'static>>(&task), self.upcoming);
         }
-        self.job = (self.job | TASKS).wrapping_add(1) | count as Tagged;
-        shared.job.0.announced.store(self.job, Release);
+        // Between jobs, no other thread changes either.
+        let (last, done_before) =
+            (shared.job.0.announced.load(Relaxed), shared.done.0.load(Relaxed));
+        let job = (last | TASKS).wrapping_add(1) | count as Tagged;
+        shared.job.0.announced.store(job, Release);
         self.workers.iter().for_each(|worker| worker.thread().unpark());
 
-        let mut others = count - shared.work(self.job, 0, &mut self.fetcher);
+        let mut others = count - shared.work(job, 0, &mut self.fetcher);
         let mut spins = 0;
-        while shared.done.0.load(Acquire).wrapping_sub(self.done) != others {
+        while shared.done.0.load(Acquire).wrapping_sub(done_before) != others {
             if spins == SPINS_BEFORE_HELPING {
-                others -= shared.help(self.job, 0, &mut self.fetcher);
+                others -= shared.help(job, 0, &mut self.fetcher);
             }
             wait(&mut spins, &mut self.fetcher);
         }
-        self.done = self.done.wrapping_add(others);
+
         let panic = shared.panic.0.lock().unwrap_or_else(PoisonError::into_inner).take();
         if let Some(payload) = panic {
             resume_unwind(payload);

@@ -77,11 +77,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn decode(file: &Path) -> Result<Vec<f32>> {
-    let longest = audio::longest_within(hub::available_memory());
+    let memory = hub::available_memory();
+    let longest = audio::longest_within(memory);
     if file != STANDARD_STREAM {
         let samples = audio::decode_file(file, longest);
         return samples.map_err(|error| anyhow!("{} {error}", file.display()));
     }
-    let bytes = input::piped_bytes(hub::available_memory() / 4)?;
+    let bytes = input::piped_bytes(memory / 4)?;
     audio::decode_bytes(bytes, longest).map_err(|error| anyhow!("stdin {error}"))
 }

@@ -67,7 +67,7 @@ impl Pass {
             if self.interrupt.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
                 return;
             }
-            if matches!(node.op, Op::Linear { .. } | Op::Experts(_)) {
+            if reads_weights(node) {
                 running.name_next_weights(cpu, &nodes[index + 1..]);
             }
             let mut out = spares.pop().unwrap_or_default();
@@ -111,7 +111,7 @@ impl Running<'_> {
 
     /// Which experts come next is not known yet.
     fn name_next_weights(&self, cpu: &mut Cpu, later: &[Node]) {
-        let next = later.iter().find(|node| matches!(node.op, Op::Linear { .. } | Op::Experts(_)));
+        let next = later.iter().find(|node| reads_weights(node));
         if let Some(&Node { op: Op::Linear { matrix, .. }, .. }) = next {
             cpu.follow_with(&self.linear(matrix, 0));
         }
@@ -250,6 +250,10 @@ impl Running<'_> {
     fn place(&self, layer: usize) -> Range<usize> {
         self.shared.memory.places[layer].clone()
     }
+}
+
+fn reads_weights(node: &Node) -> bool {
+    matches!(node.op, Op::Linear { .. } | Op::Experts(_))
 }
 
 fn gating(gating: model::Gating) -> Gating {
